@@ -1,0 +1,50 @@
+//go:build (amd64 || arm64) && !puretrt_static
+
+package loader
+
+import (
+	"os"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+func available() error { return nil }
+
+// dlopen and dlsym lock the thread because dlerror is per thread, and purego asks for it in a second call.
+
+func dlopen(path string) (uintptr, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	// Binding now turns a missing symbol into an error instead of an exit at the first call.
+	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+}
+
+func dlsym(handle uintptr, name string) (uintptr, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return purego.Dlsym(handle, name)
+}
+
+// memfd makes an anonymous file. The syscall package lacks the call, and x/sys is not worth a dependency.
+func memfd(name string) (*os.File, error) {
+	const cloexec, executable = 0x1, 0x10
+	trap := uintptr(319)
+	if runtime.GOARCH == "arm64" {
+		trap = 279
+	}
+	p, err := syscall.BytePtrFromString(name)
+	if err != nil {
+		return nil, err
+	}
+	fd, _, errno := syscall.Syscall(trap, uintptr(unsafe.Pointer(p)), cloexec|executable, 0)
+	if errno == syscall.EINVAL { // before Linux 6.3 there is no such flag, and no need for it
+		fd, _, errno = syscall.Syscall(trap, uintptr(unsafe.Pointer(p)), cloexec, 0)
+	}
+	if errno != 0 {
+		return nil, os.NewSyscallError("memfd_create", errno)
+	}
+	return os.NewFile(fd, name), nil
+}

@@ -1,0 +1,96 @@
+package loader
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/natefinch/atomic"
+)
+
+var (
+	images = map[[sha256.Size]byte]*Library{}
+
+	// memfds stay open for good. If a number were reused, dlopen would take /proc/self/fd/N for the
+	// library that had it before.
+	memfds []*os.File
+
+	// newMemfd is a variable so that tests can stand in for a host that forbids them.
+	newMemfd = memfd
+)
+
+// OpenImage loads a shared library held in memory; name labels it in errors and in /proc.
+// Where the host forbids that, it loads a copy in [CacheDir] whose content it has checked.
+// Equal images give the same Library.
+func OpenImage(name string, image []byte) (*Library, error) {
+	if err := available(); err != nil {
+		return nil, fmt.Errorf("open %s: %w", name, err)
+	}
+	if _, err := parseELF(bytes.NewReader(image), int64(len(image))); err != nil {
+		return nil, fmt.Errorf("open %s: %w", name, err)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	l, err := openImage(filepath.Base(name), image)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", name, err)
+	}
+	return l, nil
+}
+
+func openImage(name string, image []byte) (*Library, error) {
+	sum := sha256.Sum256(image)
+	if l := images[sum]; l != nil {
+		return l, nil
+	}
+	l, memErr := openMemfd(name, image)
+	if memErr != nil {
+		var fileErr error
+		if l, fileErr = openCopy(fmt.Sprintf("%x-%s", sum[:16], name), image); fileErr != nil {
+			return nil, fmt.Errorf("from memory: %w; from a file: %w; set %s to a writable folder that allows execution",
+				memErr, fileErr, envCacheDir)
+		}
+	}
+	images[sum] = l
+	return l, nil
+}
+
+func openMemfd(name string, image []byte) (*Library, error) {
+	f, err := newMemfd(name)
+	if err != nil {
+		return nil, err
+	}
+	l := &Library{path: fmt.Sprintf("/proc/self/fd/%d", f.Fd())}
+	if _, err = f.Write(image); err == nil {
+		l.handle, err = dlopen(l.path)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	memfds = append(memfds, f)
+	return l, nil
+}
+
+func openCopy(name string, image []byte) (*Library, error) {
+	dir, err := CacheDir()
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, "images", name)
+	if have, err := os.ReadFile(path); err != nil || !bytes.Equal(have, image) {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return nil, err
+		}
+		if err := atomic.WriteFile(path, bytes.NewReader(image)); err != nil {
+			return nil, err
+		}
+	}
+	handle, err := dlopen(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Library{path: path, handle: handle}, nil
+}

@@ -1,0 +1,155 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var (
+	mu     sync.Mutex              // held for every load; guards the package's maps
+	opened = map[string]*Library{} // by real path
+)
+
+// Library is a loaded shared library. It stays loaded until the process ends.
+type Library struct {
+	path   string
+	handle uintptr
+	linkage
+}
+
+// Path returns the file that the library was loaded from.
+func (l *Library) Path() string { return l.path }
+
+// Symbol returns the address of a function or variable of the library or of its dependencies.
+func (l *Library) Symbol(name string) (uintptr, error) {
+	addr, err := dlsym(l.handle, name)
+	if err != nil {
+		return 0, fmt.Errorf("%s has no symbol %s: %w", l.path, name, err)
+	}
+	return addr, nil
+}
+
+// Open loads the shared library at path, once for each real path. A dependency that the system's
+// loader cannot find is looked for in the folders of [Find], and else named in a [*NotFoundError].
+func Open(path string) (*Library, error) {
+	mu.Lock()
+	defer mu.Unlock()
+	return open(path, openOptions{})
+}
+
+type openOptions struct {
+	bind    []string // loaded libraries whose symbols win over those of a namesake
+	rpath   []string // folders, besides its own, where the library finds others by name
+	pending []string // dependencies already being looked for
+}
+
+func open(path string, o openOptions) (*Library, error) {
+	if err := available(); err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	target := realPath(path)
+	if l := opened[target]; l != nil {
+		return l, nil
+	}
+	l := &Library{path: path}
+	if l.linkage, err = readLinkage(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, &NotFoundError{What: path, Causes: []error{err}}
+	} else if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	rpath := append([]string{filepath.Dir(path), filepath.Dir(target)}, o.rpath...)
+	stub := stubImage(rpath, append(slices.Clone(o.bind), path))
+	for {
+		_, err := openImage("puretrt-link", stub)
+		if err == nil || len(o.bind) == 0 {
+			// Without a stub the library may still load, which serves hosts that allow none.
+			l.handle, err = dlopen(path)
+		}
+		if err == nil {
+			opened[target] = l
+			return l, nil
+		}
+		name := missingName(err)
+		if name == "" || slices.Contains(o.pending, name) {
+			return nil, fmt.Errorf("open %s: %w", path, err)
+		}
+		o.pending = append(slices.Clip(o.pending), name)
+		if err := openDependency(name, path, rpath, o.pending); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// missingName returns the library that glibc says it could not find, if that is what err says.
+func missingName(err error) string {
+	before, _, ok := strings.Cut(err.Error(), ": cannot open shared object file")
+	name := before[strings.LastIndex(before, " ")+1:]
+	if !ok || strings.Contains(name, "/") {
+		return ""
+	}
+	return name
+}
+
+func openDependency(name, user string, near, pending []string) error {
+	e := &NotFoundError{What: fmt.Sprintf("%s, which %s needs,", name, user), Cure: dependencyCure(name)}
+	for _, dir := range slices.Concat(near, dirsOf(places())) {
+		if slices.Contains(e.Tried, dir) {
+			continue
+		}
+		e.Tried = append(e.Tried, dir)
+		if path := filepath.Join(dir, name); usable(path) {
+			l, err := open(path, openOptions{pending: pending})
+			if err == nil {
+				return l.answerTo(name)
+			}
+			e.Causes = append(e.Causes, err)
+		}
+	}
+	return e
+}
+
+func dependencyCure(name string) string {
+	switch stem, _, _ := strings.Cut(name, "."); {
+	case name == "libcublas.so.12", name == "libcublasLt.so.12", name == "libcudnn.so.8":
+		return cure("8")
+	case stem == "libcudart":
+		return cure("cuda" + strings.Replace(strings.TrimPrefix(name, "libcudart"), ".so.", "==", 1))
+	case stem == "libcuda":
+		return "install NVIDIA's driver"
+	}
+	return "install the package that has it, or add its folder to " + envLibPath
+}
+
+// answerTo makes every later dlopen of name give l, unless a loaded library has that name already.
+// glibc notes the name when a search for it ends at a loaded file, so the link is needed only once.
+// A stand-in with that soname would not do: TensorRT reads the file behind the handle that it gets.
+func (l *Library) answerTo(name string) error {
+	if name == l.soname {
+		return nil
+	}
+	dir := filepath.Dir(l.path)
+	if name != filepath.Base(l.path) || strings.Contains(dir, ":") {
+		var err error
+		if dir, err = os.MkdirTemp("", "puretrt-"); err != nil {
+			return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
+		if err := os.Symlink(l.path, filepath.Join(dir, name)); err != nil {
+			return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
+		}
+	}
+	if _, err := openImage("puretrt-link", stubImage([]string{dir}, []string{name})); err != nil {
+		return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
+	}
+	return nil
+}
