@@ -1,0 +1,167 @@
+package cache
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Cipher encrypts cached plans. The .engine.encrypted file holds only the
+// cipher's output, so both forms read each other's entries. The header goes in
+// a .meta file beside it.
+type Cipher struct {
+	encrypt func(path string, plan []byte) error
+	decrypt func(path string) ([]byte, error)
+}
+
+// FileCipher returns a Cipher whose functions do their own file I/O, as ONNX
+// Runtime's decryption libraries do. They get the entry's final name, under its
+// lock. decrypt is required. With a nil encrypt nothing is stored.
+func FileCipher(encrypt func(path string, plan []byte) error, decrypt func(path string) ([]byte, error)) *Cipher {
+	return &Cipher{encrypt, decrypt}
+}
+
+// BytesCipher returns a Cipher whose functions work on memory, and may
+// overwrite their argument. decrypt is required. With a nil encrypt nothing is stored.
+func BytesCipher(encrypt, decrypt func([]byte) ([]byte, error)) *Cipher {
+	c := &Cipher{}
+	if encrypt != nil {
+		c.encrypt = func(path string, plan []byte) error {
+			data, err := encrypt(plan)
+			if err != nil {
+				return err
+			}
+			return replaceBytes(path, path, data)
+		}
+	}
+	if decrypt != nil {
+		c.decrypt = func(path string) ([]byte, error) {
+			data, err := os.ReadFile(path)
+			if err != nil {
+				return nil, err
+			}
+			return decrypt(data)
+		}
+	}
+	return c
+}
+
+// read checks the ciphertext first, which tells damage (a miss) from a wrong key (an error).
+func (c *Cipher) read(path, digest string) (*Entry, error) {
+	h, err := verifyEncrypted(path, digest)
+	if err != nil {
+		return nil, err
+	}
+	if c.decrypt == nil {
+		return nil, fmt.Errorf("%w %s: there is no decrypt function", ErrDecrypt, path)
+	}
+	plan, err := c.decrypt(path)
+	if err == nil && checksumOf(plan) != h.plan {
+		err = errors.New("the result is not the plan that was stored")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w %s: %w; use the key that encrypted it, or delete the file to build again", ErrDecrypt, path, err)
+	}
+	return &Entry{Plan: plan, Meta: h.Meta, Path: path, release: func() error { clear(plan); return nil }}, nil
+}
+
+func verifyEncrypted(path, digest string) (*header, error) {
+	f, h, err := openEntry(path+recordExt, digest)
+	if err != nil {
+		return nil, err
+	}
+	closeRead(f)
+	sum, err := checksumFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, damaged("its encrypted plan is missing")
+	} else if err != nil {
+		return nil, err
+	}
+	return h, sum.verify(*h.Encrypted)
+}
+
+func checksumFile(path string) (sum checksum, err error) {
+	f, _, err := openRegular(path)
+	if err != nil {
+		return sum, err
+	}
+	defer closeRead(f)
+	_, err = io.Copy(&sum, f)
+	return sum, err
+}
+
+// write marks the entry as unfinished while encrypt runs, since that need not be atomic.
+func (c *Cipher) write(path string, h *header, plan io.WriterTo) error {
+	if c.encrypt == nil {
+		return ErrNoEncrypt
+	}
+	var buf bytes.Buffer
+	if sized, ok := plan.(interface{ Len() int }); ok {
+		buf.Grow(sized.Len())
+	}
+	defer func() { clear(buf.Bytes()) }()
+	if _, err := plan.WriteTo(&buf); err != nil {
+		return fmt.Errorf("copying the plan to encrypt it: %w", err)
+	}
+	if buf.Len() == 0 {
+		return errEmptyPlan
+	}
+	h.plan, h.Encrypted = checksumOf(buf.Bytes()), &checksum{}
+	if err := writeRecord(path, h); err != nil {
+		return err
+	}
+	if err := c.encryptTo(path, h, buf.Bytes()); err != nil {
+		_ = removeEntry(path)
+		return err
+	}
+	return writeRecord(path, h)
+}
+
+func (c *Cipher) encryptTo(path string, h *header, plan []byte) error {
+	// The old plan must not pass for the new one if encrypt writes nothing.
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return &WriteError{filepath.Dir(path), err}
+	}
+	if err := c.encrypt(path, plan); err != nil {
+		return fmt.Errorf("encrypting the engine to %s: %w", path, err)
+	}
+	sum, err := checksumFile(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), err == nil && sum.Size == 0:
+		return fmt.Errorf("encrypt reported success but wrote nothing to %s", path)
+	case err != nil:
+		return fmt.Errorf("reading back the encrypted engine: %w", err)
+	case sum == h.plan:
+		return fmt.Errorf("encrypt wrote the plan to %s unchanged, so it was removed: fix the function or turn encryption off", path)
+	}
+	// A library that ignores a full disk reports success over half a file. Stored
+	// as intact, that would fail every later open.
+	if c.decrypt != nil {
+		back, err := c.decrypt(path)
+		defer clear(back)
+		if err != nil {
+			return fmt.Errorf("%w %s that was just written: %w", ErrDecrypt, path, err)
+		}
+		if checksumOf(back) != h.plan {
+			return fmt.Errorf("%w %s that was just written: decrypt does not undo encrypt, or the disk is full", ErrDecrypt, path)
+		}
+	}
+	// If this fails, the checksum still catches what a power cut loses.
+	if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+		_ = errors.Join(f.Sync(), f.Close())
+	}
+	h.Encrypted = &sum
+	return nil
+}
+
+func writeRecord(path string, h *header) error {
+	head, err := h.encode()
+	if err != nil {
+		return err
+	}
+	return replaceBytes(path+recordExt, path, head)
+}

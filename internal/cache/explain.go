@@ -1,0 +1,80 @@
+package cache
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// explain gives the miss of an absent entry its reason, from the entry of the
+// same model that differs in the fewest fields.
+func (s *Store) explain(key Key, m *Miss) *Miss {
+	if m.Kind != Absent {
+		return m
+	}
+	if _, err := os.Stat(m.Path); err == nil && s.Cipher != nil {
+		m.Reason = "the encrypted plan lacks the " + recordExt + " file that says what it was built from"
+		return m
+	}
+	m.Reason = "the cache has no engine for this model"
+	infos, _ := s.List()
+	var nearest []string
+	for _, info := range infos { // most recently used first, which settles ties
+		if info.Problem != "" || info.Path == m.Path {
+			continue
+		}
+		diffs := differences(info.Fields, key.fields)
+		if len(diffs) == 0 {
+			m.Reason = "the engine is cached as " + filepath.Base(info.Path) + ", with another prefix, suffix or encryption setting"
+			return m
+		}
+		if info.Model == key.model && (nearest == nil || len(diffs) < len(nearest)) {
+			nearest = diffs
+		}
+	}
+	if nearest != nil {
+		m.Reason = strings.Join(nearest, "; ")
+	}
+	return m
+}
+
+func differences(cached, wanted []Field) []string {
+	labels := map[string][2][]Field{}
+	for side, fields := range [][]Field{cached, wanted} {
+		for _, f := range fields {
+			sides := labels[f.Label]
+			sides[side] = append(sides[side], f)
+			labels[f.Label] = sides
+		}
+	}
+	var diffs []string
+	for _, label := range slices.Sorted(maps.Keys(labels)) {
+		was, now := labels[label][0], labels[label][1]
+		if slices.Equal(was, now) {
+			continue
+		}
+		text := label + " differs"
+		if strings.HasSuffix(label, "s") {
+			text = label + " differ"
+		}
+		if !slices.ContainsFunc(slices.Concat(was, now), func(f Field) bool { return f.Hashed }) {
+			text += fmt.Sprintf(" (cached %s, now %s)", shown(was), shown(now))
+		}
+		diffs = append(diffs, text)
+	}
+	return diffs
+}
+
+func shown(fields []Field) string {
+	if len(fields) == 0 {
+		return "unset"
+	}
+	values := make([]string, len(fields))
+	for i, f := range fields {
+		values[i] = fmt.Sprintf("%q", f.Value)
+	}
+	return strings.Join(values, ", ")
+}

@@ -1,0 +1,144 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// PruneOptions says what Prune removes besides damaged entries and the files of killed writers.
+type PruneOptions struct {
+	// MaxAge, if positive, removes entries not used for that long.
+	MaxAge time.Duration
+	// MaxSize, if positive, removes the least recently used entries until the rest fit in that many bytes.
+	MaxSize int64
+	// All removes every entry.
+	All bool
+	// DryRun reports what would go, and removes nothing.
+	DryRun bool
+}
+
+// Removed is a file that Prune removed.
+type Removed struct {
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	Reason string `json:"reason"`
+}
+
+// Prune removes entries. It leaves those that are locked, timing caches and
+// every file that is not recognisably ours. After a failure to remove one file
+// it goes on, and returns what it removed together with the error.
+func (s *Store) Prune(ctx context.Context, opts PruneOptions) ([]Removed, error) {
+	if opts.MaxAge < 0 || opts.MaxSize < 0 {
+		return nil, errors.New("pruning the cache: the age and the size must not be negative")
+	}
+	infos, err := s.scan(ctx, !opts.All)
+	if err != nil {
+		return nil, err
+	}
+	removed, err := s.pruneScratch(opts.DryRun)
+	errs := []error{err}
+	// What cannot be read may not be ours.
+	infos = slices.DeleteFunc(infos, func(i Info) bool { return i.Problem == Unreadable })
+	var total int64
+	var damaged, sound []Info
+	for _, info := range slices.Backward(infos) {
+		total += info.Size
+		if info.Problem == Damaged {
+			damaged = append(damaged, info)
+		} else {
+			sound = append(sound, info)
+		}
+	}
+	for _, info := range slices.Concat(damaged, sound) {
+		if err := ctx.Err(); err != nil {
+			return removed, err
+		}
+		var reason string
+		switch {
+		case info.Problem == Damaged:
+			reason = info.Reason
+		case opts.All:
+			reason = "all entries were to go"
+		case opts.MaxAge > 0 && time.Since(info.LastUsed) > opts.MaxAge:
+			reason = fmt.Sprintf("not used for %s", time.Since(info.LastUsed).Round(time.Second))
+		case opts.MaxSize > 0 && total > opts.MaxSize:
+			reason = "least recently used, and the cache is over its size"
+		default:
+			continue
+		}
+		ok, err := pruneEntry(info, opts.DryRun)
+		errs = append(errs, err)
+		if ok {
+			total -= info.Size
+			removed = append(removed, Removed{info.Path, info.Size, reason})
+		}
+	}
+	return removed, errors.Join(errs...)
+}
+
+// whileIdle calls f under path's lock, unless somebody holds that.
+func whileIdle(path string, dryRun bool, f func() error) error {
+	_, err := os.Stat(scratchPath(path, "lock"))
+	if dryRun && err != nil {
+		return f()
+	}
+	l, err := tryLock(path)
+	if l == nil {
+		return err
+	}
+	if dryRun {
+		defer l.Unlock() //nolint:errcheck // Nothing was written.
+	} else {
+		defer dropLock(l)
+	}
+	return f()
+}
+
+func pruneEntry(info Info, dryRun bool) (removed bool, err error) {
+	err = whileIdle(info.Path, dryRun, func() error {
+		// It may have been used or rebuilt since the scan.
+		now, ok := inspect(info.Path, false)
+		if !ok || !now.LastUsed.Equal(info.LastUsed) || !now.Created.Equal(info.Created) {
+			return nil
+		}
+		if !dryRun {
+			if err := removeEntry(info.Path); err != nil {
+				return err
+			}
+		}
+		removed = true
+		return nil
+	})
+	return removed, err
+}
+
+// pruneScratch needs no age limit: a file whose lock is free has no living writer.
+func (s *Store) pruneScratch(dryRun bool) (removed []Removed, err error) {
+	files, err := s.files()
+	for _, f := range files {
+		m := scratchPattern.FindStringSubmatch(f.Name())
+		if m == nil {
+			continue
+		}
+		path, owner := filepath.Join(s.Dir, f.Name()), filepath.Join(s.Dir, m[1])
+		err = errors.Join(err, whileIdle(owner, dryRun, func() error {
+			st, err := os.Lstat(path)
+			if err != nil || path == scratchPath(owner, "lock") { // which goes as it is released
+				return nil
+			}
+			if !dryRun {
+				if err := os.Remove(path); err != nil {
+					return &WriteError{s.Dir, err}
+				}
+			}
+			removed = append(removed, Removed{path, st.Size(), "left by a writer that was killed"})
+			return nil
+		}))
+	}
+	return removed, err
+}

@@ -1,0 +1,193 @@
+// Package cache stores built engines so that the wrong one is never served.
+//
+// A KeyBuilder digests everything that an engine depends on. Store.Acquire
+// then returns the entry, or a Slot that keeps other goroutines and processes
+// waiting until the caller has built and stored it. The package knows nothing
+// of TensorRT: a plan is bytes.
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+)
+
+// Store is a cache folder, made at the first write. It is safe for concurrent use.
+type Store struct {
+	Dir string
+	// Cipher, if set, keeps plans encrypted. Such a store never reads a plain entry.
+	Cipher *Cipher
+	// OnWait, if set, is called once when a call starts to wait for another holder of an entry's lock.
+	OnWait func(path string)
+}
+
+// Entry is a verified plan. Replacing or pruning its file does not disturb it.
+type Entry struct {
+	// Plan is read-only memory that is valid until Close.
+	Plan []byte
+	// Meta is what was given to Put.
+	Meta []byte
+	Path string
+
+	release func() error
+}
+
+// Close releases Plan. It may be called again.
+func (e *Entry) Close() error {
+	release := e.release
+	e.Plan, e.release = nil, nil
+	if release == nil {
+		return nil
+	}
+	return release()
+}
+
+// Path returns the file that holds key's plan.
+func (s *Store) Path(key Key) string {
+	path := filepath.Join(s.Dir, key.file)
+	if s.Cipher != nil {
+		path += encryptedExt
+	}
+	return path
+}
+
+// Get returns key's entry, or a *Miss that explains why there is none. The only
+// other errors are ErrDecrypt and ctx's. It works in a read-only folder, and
+// takes no lock unless the store is encrypted.
+func (s *Store) Get(ctx context.Context, key Key) (*Entry, error) {
+	if key.digest == "" {
+		return nil, errEmptyKey
+	}
+	if s.Cipher != nil {
+		// A cipher library rewrites its file in place, so readers must keep out meanwhile.
+		path := s.Path(key)
+		if _, err := os.Stat(path + recordExt); err != nil {
+			return nil, s.explain(key, missAt(path, err))
+		}
+		l, err := lock(ctx, path, s.OnWait)
+		if err == nil {
+			defer dropLock(l)
+		} else if _, unwritable := errors.AsType[*WriteError](err); !unwritable {
+			return nil, err
+		}
+	}
+	return s.read(key)
+}
+
+// Acquire returns key's entry, or else the locked Slot to store it in, with
+// Slot.Miss set. Of all concurrent callers that miss, one gets the slot and the
+// others get what it stores.
+//
+// accept, if not nil, can turn a sound entry down with an error, for instance
+// because its profile is too narrow or it does not deserialize. That entry is
+// closed and counts as a miss. accept may be called twice.
+//
+// If the folder cannot be locked, the error holds both the *WriteError and the *Miss.
+func (s *Store) Acquire(ctx context.Context, key Key, accept func(*Entry) error) (*Entry, *Slot, error) {
+	check := func(e *Entry, err error) (*Entry, error) {
+		if err != nil || accept == nil {
+			return e, err
+		}
+		if err := accept(e); err != nil {
+			_ = e.Close()
+			return nil, &Miss{Kind: Rejected, Path: e.Path, Reason: err.Error()}
+		}
+		return e, nil
+	}
+	e, err := check(s.Get(ctx, key))
+	miss, ok := errors.AsType[*Miss](err)
+	if !ok {
+		return e, nil, err
+	}
+	slot, err := s.Lock(ctx, key)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w; %w", err, miss)
+	}
+	var kept *Slot
+	defer func() {
+		if kept == nil { // also when accept panics
+			slot.Unlock()
+		}
+	}()
+	e, err = check(slot.Get())
+	if slot.Miss, ok = errors.AsType[*Miss](err); !ok {
+		return e, nil, err
+	}
+	kept = slot
+	return nil, slot, nil
+}
+
+func (s *Store) read(key Key) (*Entry, error) {
+	path := s.Path(key)
+	var e *Entry
+	var err error
+	if s.Cipher != nil {
+		e, err = s.Cipher.read(path, key.digest)
+	} else {
+		e, err = readPlain(path, key.digest)
+	}
+	if errors.Is(err, ErrDecrypt) {
+		return nil, err
+	} else if err != nil {
+		return nil, s.explain(key, missAt(path, err))
+	}
+	// The modification time is the last use, since many systems keep no access time.
+	if st, err := os.Stat(path); err == nil && time.Since(st.ModTime()) > time.Minute {
+		_ = os.Chtimes(path, time.Time{}, time.Now())
+	}
+	return e, nil
+}
+
+// openEntry opens the file that holds a header, which must be that of digest unless this is empty.
+func openEntry(path, digest string) (*os.File, *header, error) {
+	f, size, err := openRegular(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	h, err := readHeader(f, size)
+	switch {
+	case err != nil:
+	case digest != "" && h.Key != digest:
+		err = damaged("it holds the engine of another key")
+	case (h.Encrypted != nil) != (filepath.Ext(path) == recordExt):
+		err = damaged("its name and its header disagree about encryption")
+	}
+	if err != nil {
+		closeRead(f)
+		return nil, nil, err
+	}
+	return f, h, nil
+}
+
+func readPlain(path, digest string) (*Entry, error) {
+	f, h, err := openEntry(path, digest)
+	if err != nil {
+		return nil, err
+	}
+	defer closeRead(f)
+	data, release, err := load(f, int(h.offset+h.plan.Size))
+	if err != nil {
+		return nil, err
+	}
+	e := &Entry{Plan: data[h.offset:], Meta: h.Meta, Path: path, release: release}
+	if err := verifyMapped(e.Plan, h.plan); err != nil {
+		_ = e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+// verifyMapped survives the fault by which a mapping reports a bad disk or a file cut short.
+func verifyMapped(plan []byte, want checksum) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = damaged("a part of its plan cannot be read")
+		}
+	}()
+	return checksumOf(plan).verify(want)
+}

@@ -1,0 +1,94 @@
+package cache
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+)
+
+// sumChunk is part of every key: changing it empties all caches.
+const sumChunk = 1 << 20
+
+// Sum returns a digest of data: the SHA-256 of its length and of the SHA-256 of
+// each mebibyte. Every warm open hashes a whole model, and this form lets all
+// cores share the work.
+func Sum(data []byte) [sha256.Size]byte {
+	sum, _ := sumChunks(int64(len(data)), func(_ *[]byte, off, n int64) ([]byte, error) {
+		return data[off : off+n], nil
+	})
+	return sum
+}
+
+// SumReaderAt returns what Sum gives for the first size bytes of r.
+func SumReaderAt(r io.ReaderAt, size int64) ([sha256.Size]byte, error) {
+	return sumChunks(size, func(buf *[]byte, off, n int64) ([]byte, error) {
+		if *buf == nil {
+			*buf = make([]byte, min(size, sumChunk))
+		}
+		_, err := io.ReadFull(io.NewSectionReader(r, off, n), (*buf)[:n])
+		return (*buf)[:n], err
+	})
+}
+
+// SumFile returns what Sum gives for a file's content.
+func SumFile(path string) ([sha256.Size]byte, error) {
+	f, size, err := openRegular(path)
+	if err != nil {
+		return [sha256.Size]byte{}, err
+	}
+	defer closeRead(f)
+	return SumReaderAt(f, size)
+}
+
+func sumChunks(size int64, chunk func(buf *[]byte, off, n int64) ([]byte, error)) ([sha256.Size]byte, error) {
+	count := (size + sumChunk - 1) / sumChunk
+	sums := make([]byte, count*sha256.Size, count*sha256.Size+8)
+	workers := min(count, int64(runtime.GOMAXPROCS(0)), 16)
+	errs := make([]error, workers)
+	var wg sync.WaitGroup
+	for w := range workers {
+		wg.Go(func() {
+			var buf []byte
+			for i := w; i < count; i += workers {
+				data, err := chunk(&buf, i*sumChunk, min(sumChunk, size-i*sumChunk))
+				if err != nil {
+					errs[w] = err
+					return
+				}
+				sum := sha256.Sum256(data)
+				copy(sums[i*sha256.Size:], sum[:])
+			}
+		})
+	}
+	wg.Wait()
+	return sha256.Sum256(binary.LittleEndian.AppendUint64(sums, uint64(size))), errors.Join(errs...)
+}
+
+// openRegular refuses pipes and devices, whose size says nothing of their content.
+func openRegular(path string) (*os.File, int64, error) {
+	st, err := os.Stat(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !st.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s is not a regular file", path)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	// The file may have been replaced since the first look.
+	if st, err = f.Stat(); err != nil {
+		closeRead(f)
+		return nil, 0, err
+	}
+	return f, st.Size(), nil
+}
+
+// closeRead closes a file that was only read, where a failure loses nothing.
+func closeRead(f *os.File) { _ = f.Close() }
