@@ -1,0 +1,96 @@
+// Capture and graphs. A graph is the captured work itself, so addresses, shapes and values are frozen.
+#include "cudart.h"
+
+static int begin_capture(void *handle, int mode) {
+  Stream *s;
+  TRY(fk_stream("cudaStreamBeginCapture", handle, &s));
+  if (mode < CAPTURE_GLOBAL || mode > CAPTURE_RELAXED) return INVALID_VALUE;
+  if (s->is_default) return CAPTURE_UNSUPPORTED;
+  if (s->capture) return ILLEGAL_STATE;
+  s->capture = fk_zalloc(sizeof *s->capture);
+  *s->capture = (Graph){.mode = mode, .capturing = true, .thread = pthread_self(), .origin = s};
+  fk_track(&s->capture->t, "graph");
+  return OK;
+}
+
+static int destroy(const char *call, Graph *g) {
+  if (!fk_usable(call, (Tracked *)g)) return INVALID_VALUE;
+  while (g->head) {
+    Op *op = g->head;
+    g->head = op->next;
+    fk_work_drop(op->work);
+    free(op);
+  }
+  fk_untrack(&g->t);
+  return OK;
+}
+
+// end_capture leaves capture mode even when it fails.
+static int end_capture(void *handle, Graph **out, int failure) {
+  Stream *s;
+  TRY(fk_stream("cudaStreamEndCapture", handle, &s));
+  Graph *g = s->capture;
+  if (out) *out = NULL;
+  if (!g || g->origin != s) return ILLEGAL_STATE;
+  int rc = failure ? failure : g->error;
+  if (g->mode != CAPTURE_RELAXED && !pthread_equal(g->thread, pthread_self())) {
+    fk_violation("cudaStreamEndCapture: the capture was begun on another thread");
+    rc = CAPTURE_WRONG_THREAD;
+  }
+  for (Stream *o = fk_streams; o; o = o->next) {
+    if (o->capture != g) continue;
+    if (o != s && o->unjoined && !rc) rc = CAPTURE_UNJOINED;
+    o->capture = NULL;
+    o->unjoined = false;
+  }
+  g->capturing = false;
+  if (rc || !out) destroy("cudaStreamEndCapture", g);
+  else *out = g;
+  return rc;
+}
+
+static int is_capturing(void *handle, int *out) {
+  Stream *s;
+  TRY(fk_stream("cudaStreamIsCapturing", handle, &s));
+  return STORE(out, !s->capture ? 0 : s->capture->error ? 2 : 1);
+}
+
+static int exchange_mode(int *mode) {
+  if (!mode || *mode < CAPTURE_GLOBAL || *mode > CAPTURE_RELAXED) return INVALID_VALUE;
+  int previous = fk_capture_mode;
+  fk_capture_mode = *mode;
+  *mode = previous;
+  return OK;
+}
+
+static int instantiate(Graph **out, Graph *g) {
+  if (!out || !fk_usable("cudaGraphInstantiate", (Tracked *)g) || !g->origin) return INVALID_VALUE;
+  Graph *exec = *out = fk_zalloc(sizeof *exec);
+  fk_track(&exec->t, "executable graph");
+  for (Op *op = g->head; op; op = op->next) {
+    op->work->refs++;
+    fk_append(&exec->head, &exec->tail, op->work);
+  }
+  return OK;
+}
+
+static int launch(Graph *exec, void *handle) {
+  Stream *s;
+  TRY(fk_stream("cudaGraphLaunch", handle, &s));
+  if (!fk_usable("cudaGraphLaunch", (Tracked *)exec) || exec->origin) return INVALID_VALUE;
+  if (s->capture) return fk_invalidate(s->capture);
+  for (Op *op = exec->head; op; op = op->next) {
+    op->work->refs++;
+    fk_submit(s, op->work);
+  }
+  return OK;
+}
+
+int cudaStreamBeginCapture(void *stream, int mode) { CALL(begin_capture(stream, mode)); }
+int cudaStreamEndCapture(void *stream, Graph **out) { ALWAYS(end_capture(stream, out, failure)); }
+int cudaStreamIsCapturing(void *stream, int *out) { CALL(is_capturing(stream, out)); }
+int cudaThreadExchangeStreamCaptureMode(int *mode) { QUERY(exchange_mode(mode)); }
+int cudaGraphInstantiateWithFlags(Graph **out, Graph *g, unsigned long long flags) { CALL(flags > 15 ? INVALID_VALUE : instantiate(out, g)); }
+int cudaGraphLaunch(Graph *exec, void *stream) { CALL(launch(exec, stream)); }
+int cudaGraphDestroy(Graph *g) { ALWAYS(destroy(__func__, g)); }
+int cudaGraphExecDestroy(Graph *exec) { ALWAYS(destroy(__func__, exec)); }

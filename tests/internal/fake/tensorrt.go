@@ -1,0 +1,3 @@
+package fake
+
+func tensorRT(map[string][]byte) ([][]library, error) { return nil, nil }
