@@ -1,0 +1,88 @@
+package cache
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func prune(t *testing.T, s *Store, opts PruneOptions) (paths []string) {
+	t.Helper()
+	removed, err := s.Prune(t.Context(), opts)
+	require.NoError(t, err)
+	for _, r := range removed {
+		paths = append(paths, r.Path)
+	}
+	return paths
+}
+
+func TestPruneByLastUseAndSize(t *testing.T) {
+	s := &Store{Dir: t.TempDir()}
+	var keys []Key
+	for i, weights := range []string{"a", "b", "c", "d"} {
+		keys = append(keys, testKey(t, weights))
+		put(t, s, keys[i], strings.Repeat("x", 10_000))
+		require.NoError(t, os.Chtimes(s.Path(keys[i]), time.Time{}, time.Now().Add(time.Duration(i-4)*time.Hour)))
+	}
+	hit(t, s, keys[0])
+	assert.Empty(t, prune(t, s, PruneOptions{}))
+	assert.Len(t, prune(t, s, PruneOptions{All: true, DryRun: true}), 4)
+	assert.Equal(t, []string{s.Path(keys[1])}, prune(t, s, PruneOptions{MaxAge: 150 * time.Minute}))
+	assert.Equal(t, []string{s.Path(keys[2])}, prune(t, s, PruneOptions{MaxSize: 25_000}))
+	infos, err := s.List()
+	require.NoError(t, err)
+	require.Len(t, infos, 2)
+	assert.Equal(t, keys[0].String(), infos[0].Key)
+	assert.Equal(t, "m.onnx", infos[0].Model)
+	assert.Equal(t, keys[0].fields, infos[0].Fields)
+}
+
+func TestVerifyAndPruneDamage(t *testing.T) {
+	s, key, newer := &Store{Dir: t.TempDir()}, testKey(t, "w"), testKey(t, "newer")
+	var paths []string
+	for _, store := range []*Store{s, {Dir: s.Dir, Cipher: xorBytes(7)}} {
+		put(t, store, key, "plan")
+		data := read(t, store.Path(key))
+		data[len(data)-1]++
+		write(t, store.Path(key), data)
+		paths = append(paths, store.Path(key))
+	}
+	paths = append(paths, s.Path(testKey(t, "zeroed")))
+	write(t, paths[2], make([]byte, 4096))
+	write(t, s.Path(newer), []byte(magic+"\x02\x00\x00\x00"))
+	infos, err := s.Verify(t.Context())
+	require.NoError(t, err)
+	var problems []MissKind
+	for _, info := range infos {
+		problems = append(problems, info.Problem)
+	}
+	assert.ElementsMatch(t, []MissKind{Damaged, Damaged, Damaged, Newer}, problems)
+	assert.ElementsMatch(t, paths, prune(t, s, PruneOptions{}))
+	assert.Equal(t, []string{newer.FileName()}, names(t, s.Dir))
+}
+
+func TestPruneSparesOthersFilesAndLockedEntries(t *testing.T) {
+	s, key := &Store{Dir: t.TempDir()}, testKey(t, "w")
+	put(t, s, key, "plan")
+	write(t, filepath.Join(s.Dir, "backup.engine"), read(t, s.Path(key)))
+	lookalike := testKey(t, "other").FileName()
+	for _, name := range []string{"notes.tmp", ".x.lock", TimingName("90"), lookalike, lookalike + encryptedExt} {
+		write(t, filepath.Join(s.Dir, name), []byte("ftrt and so on"))
+	}
+	slot, err := s.Lock(t.Context(), key)
+	require.NoError(t, err)
+	write(t, scratchPath(s.Path(key), "tmp-AAAAAAAAAA"), nil)
+	before := names(t, s.Dir)
+	assert.Empty(t, prune(t, s, PruneOptions{All: true, DryRun: true}))
+	assert.Empty(t, prune(t, s, PruneOptions{All: true}))
+	assert.Equal(t, before, names(t, s.Dir))
+	slot.Unlock()
+	assert.Len(t, prune(t, s, PruneOptions{All: true}), 2)
+	assert.Len(t, names(t, s.Dir), 6)
+	assert.Empty(t, prune(t, &Store{Dir: filepath.Join(s.Dir, "absent")}, PruneOptions{All: true}))
+}
