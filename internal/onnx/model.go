@@ -10,12 +10,12 @@ package onnx
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -38,7 +38,8 @@ type Model struct {
 	Path string // the file that it was loaded from, if any
 }
 
-// Load reads a model from a file. It does not call Check.
+// Load reads a model from a file. It does not call Check. A file that is not a
+// model gets one of package modelfile's errors, here and in Parse.
 func Load(path string) (*Model, error) {
 	data, err := readModel(path)
 	if err != nil {
@@ -56,27 +57,23 @@ func Load(path string) (*Model, error) {
 	return m, nil
 }
 
+// readModel looks before it reads: a wrong file can have many gigabytes.
 func readModel(path string) ([]byte, error) {
-	f, err := os.Open(path)
+	info, err := modelfile.IdentifyFile(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
-	st, err := f.Stat()
-	if err != nil {
-		return nil, err
+	if err := admit(info); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if st.IsDir() {
-		return nil, fmt.Errorf("%s is a folder: give the path of the .onnx file in it", path)
+	return os.ReadFile(path)
+}
+
+func admit(info modelfile.Info) error {
+	if info.Kind == modelfile.ONNX && info.Size > MaxFileSize {
+		return tooLarge(info.Size)
 	}
-	if st.Size() > MaxFileSize {
-		return nil, fmt.Errorf("%s: %w", path, tooLarge(st.Size()))
-	}
-	data := make([]byte, st.Size())
-	if _, err := io.ReadFull(f, data); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", path, err)
-	}
-	return data, nil
+	return info.Require(modelfile.ONNX)
 }
 
 func tooLarge(size int64) error {
@@ -87,8 +84,12 @@ func tooLarge(size int64) error {
 // call Check. Large weights point into data, so neither may be written to
 // afterwards: to change a weight, replace its RawData.
 func Parse(data []byte, dir string) (*Model, error) {
-	if len(data) > MaxFileSize {
-		return nil, tooLarge(int64(len(data)))
+	info, err := modelfile.IdentifyBytes(data)
+	if err != nil {
+		return nil, err
+	}
+	if err := admit(info); err != nil {
+		return nil, err
 	}
 	m := &Model{ModelProto: &ModelProto{}, Dir: dir}
 	if err := decode(data, m.ModelProto); err != nil {
