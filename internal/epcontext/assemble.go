@@ -1,0 +1,132 @@
+package epcontext
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/puretrt/puretrt/internal/onnx"
+)
+
+// Part is one piece of a partitioned model.
+type Part struct {
+	// Model is the piece as a model of its own. For an engine only its
+	// inputs and outputs are used.
+	Model *onnx.Model
+	// Engine is nil for a piece that runs on the fallback.
+	Engine *Engine
+}
+
+// Assemble joins the parts into a model with the inputs and outputs of
+// original: an EPContext node for each engine, and for the other parts their
+// nodes and the weights that those need. External weights still point into
+// the original's folder; Write moves them.
+func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
+	from := original.GetGraph()
+	g := &onnx.GraphProto{Name: new(from.GetName()), Output: from.GetOutput()}
+	if g.GetName() == "" {
+		g.Name = new("context")
+	}
+	m := &onnx.Model{Dir: original.Dir, Path: original.Path, ModelProto: &onnx.ModelProto{
+		IrVersion:     new(max(original.GetIrVersion(), 4)), // initializers need not be inputs
+		ProducerName:  new("puretrt"),
+		Domain:        original.Domain,
+		ModelVersion:  original.ModelVersion,
+		DocString:     original.DocString,
+		MetadataProps: original.GetMetadataProps(),
+		OpsetImport:   original.GetOpsetImport(),
+		Graph:         g,
+	}}
+	// Parts repeat the constants that they share.
+	defined, described := nameSet{}, nameSet{}
+	for _, in := range original.Inputs() {
+		defined.add(in.Name)
+	}
+	for _, v := range from.GetInput() {
+		if defined[v.GetName()] && described.add(v.GetName()) {
+			g.Input = append(g.Input, v)
+		}
+	}
+	for _, v := range g.Output {
+		described.add(v.GetName())
+	}
+	for _, p := range parts {
+		if p.Engine != nil {
+			for _, v := range p.Model.GetGraph().GetOutput() {
+				defined.add(v.GetName())
+			}
+		}
+	}
+	for i, p := range parts {
+		pg := p.Model.GetGraph()
+		for _, v := range slices.Concat(pg.GetOutput(), pg.GetInput()) {
+			if !isWeight(pg, v.GetName()) && v.GetType() != nil && described.add(v.GetName()) {
+				g.ValueInfo = append(g.ValueInfo, v)
+			}
+		}
+		if p.Engine != nil {
+			e := *p.Engine
+			if e.Name == "" {
+				e.Name = fmt.Sprintf("puretrt_engine_%d", i)
+			}
+			n, err := NewNode(e, p.Model)
+			if err != nil {
+				return nil, err
+			}
+			g.Node = append(g.Node, n)
+			continue
+		}
+		m.Functions = original.GetFunctions()
+		addWeights(g, pg, defined.add)
+		for _, n := range pg.GetNode() {
+			fresh := false
+			for _, out := range n.GetOutput() {
+				fresh = out != "" && defined.add(out) || fresh
+			}
+			if fresh {
+				g.Node = append(g.Node, n)
+			}
+		}
+	}
+	// An output may be a bare initializer, which no part computes.
+	addWeights(g, from, func(name string) bool {
+		return slices.ContainsFunc(g.Output, func(v *onnx.ValueInfoProto) bool { return v.GetName() == name }) && defined.add(name)
+	})
+
+	m = m.Clone()
+	m.SetOpset(domain, max(m.Opset(domain), 1))
+	if err := m.CheckStructure(); err != nil {
+		return nil, fmt.Errorf("the parts do not make up the model: %w", err)
+	}
+	if size := proto.Size(m.ModelProto); size > onnx.MaxFileSize {
+		return nil, errTooLarge(int64(size))
+	}
+	return m, nil
+}
+
+type nameSet map[string]bool
+
+// add reports whether name is new.
+func (s nameSet) add(name string) bool {
+	had := s[name]
+	s[name] = true
+	return !had
+}
+
+func isWeight(g *onnx.GraphProto, name string) bool {
+	return slices.ContainsFunc(g.GetInitializer(), func(t *onnx.TensorProto) bool { return t.GetName() == name })
+}
+
+func addWeights(to, from *onnx.GraphProto, wanted func(name string) bool) {
+	for _, t := range from.GetInitializer() {
+		if wanted(t.GetName()) {
+			to.Initializer = append(to.Initializer, t)
+		}
+	}
+	for _, t := range from.GetSparseInitializer() {
+		if wanted(t.GetValues().GetName()) {
+			to.SparseInitializer = append(to.SparseInitializer, t)
+		}
+	}
+}

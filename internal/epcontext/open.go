@@ -1,0 +1,137 @@
+package epcontext
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/puretrt/puretrt/internal/onnx"
+)
+
+// Base returns the folder that a context model's engine paths start from:
+// that of filePath (trt_ep_context_file_path, a file or a folder) if it is
+// set, and otherwise the model's own. It is empty for a model given as bytes.
+func Base(m *onnx.Model, filePath string) string {
+	switch {
+	case filePath == "" && m.Path == "":
+		return ""
+	case filePath == "" && m.Dir != "":
+		return m.Dir
+	case filePath == "":
+		return filepath.Dir(m.Path)
+	case isFolder(filePath):
+		return filePath
+	}
+	return filepath.Dir(filePath)
+}
+
+// Load returns the plan, from the node or from its file beneath base.
+func (e Engine) Load(base string) ([]byte, error) {
+	if e.Path == "" {
+		return e.Plan, nil
+	}
+	f, err := e.Open(base)
+	if err != nil {
+		return nil, err
+	}
+	return readAll(f, -1)
+}
+
+// Open opens the file of an engine that is not embedded.
+func (e Engine) Open(base string) (*os.File, error) {
+	if base == "" {
+		return nil, fmt.Errorf("engine %q lies in the file %q, but the context model was given as bytes: set trt_ep_context_file_path to its folder", e.Name, e.Path)
+	}
+	f, err := openBeneath(base, e.Path)
+	if err != nil {
+		return nil, fmt.Errorf("engine %q in %s: %w: keep the engine files, and not links to them, with the context model", e.Name, base, err)
+	}
+	return f, nil
+}
+
+// RefitModel loads the original model from beneath folder
+// (trt_onnx_model_folder_path; empty for the working directory). It does not
+// call Check.
+func (e Engine) RefitModel(folder string) (*onnx.Model, error) {
+	if e.ModelFile == "" {
+		return nil, fmt.Errorf("engine %q needs its weights, but the context model names no original model: pass it as trt_onnx_bytestream", e.Name)
+	}
+	folder, err := filepath.Abs(folder)
+	if err != nil {
+		return nil, err
+	}
+	f, err := openBeneath(folder, e.ModelFile)
+	if err != nil {
+		return nil, fmt.Errorf("engine %q needs the weights of the original model in %s: %w: set trt_onnx_model_folder_path to the folder that holds it", e.Name, folder, err)
+	}
+	name := f.Name()
+	data, err := readAll(f, onnx.MaxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	m, err := onnx.Parse(data, filepath.Dir(name))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	m.Path = name
+	return m, nil
+}
+
+// localPath checks a path from a model, by the rules of every system at once:
+// a file written on Windows must be judged the same on Linux.
+func localPath(name string) (string, error) {
+	slashed := strings.ReplaceAll(name, `\`, "/")
+	drive := len(slashed) > 1 && slashed[1] == ':'
+	if drive || strings.ContainsRune(name, 0) || slices.Contains(strings.Split(slashed, "/"), "..") ||
+		!filepath.IsLocal(filepath.FromSlash(slashed)) {
+		return "", fmt.Errorf("%.200q does not stay inside its folder", name)
+	}
+	return path.Clean(slashed), nil
+}
+
+// openBeneath opens a regular file, and follows no link out of base.
+func openBeneath(base, name string) (*os.File, error) {
+	name, err := localPath(name)
+	if err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(base)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = root.Close() }()
+	name = filepath.FromSlash(name)
+	info, err := root.Stat(name)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() { // opening a pipe would wait for ever
+		return nil, fmt.Errorf("%q is not a regular file", name)
+	}
+	return root.Open(name)
+}
+
+// readAll reads and closes f. A negative limit is none.
+func readAll(f *os.File, limit int64) ([]byte, error) {
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() == 0 {
+		return nil, errors.New(f.Name() + " is empty: copy it again")
+	}
+	if limit >= 0 && info.Size() > limit {
+		return nil, fmt.Errorf("%s has %d bytes, too many for an ONNX file", f.Name(), info.Size())
+	}
+	data := make([]byte, info.Size())
+	if _, err := io.ReadFull(f, data); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
+	}
+	return data, nil
+}
