@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// version is major, minor and patch.
+type version [3]int
+
+func (v version) String() string        { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
+func (v version) compare(w version) int { return slices.Compare(v[:], w[:]) }
+
+// A family is a run of releases in which slots and enum values are only ever appended.
+type family struct {
+	name     string // of the table file
+	line     string // as abi.Line spells it
+	first    version
+	variants []variant
+}
+
+// A variant is a class that one release lays out in a way that no later release keeps.
+type variant struct {
+	release version
+	class   string
+}
+
+// families are in order within a major version: each runs until the next begins.
+var families = []family{
+	{name: "8", line: "8", first: version{8, 5, 0}, variants: []variant{
+		{version{8, 6, 0}, "IPluginRegistry"},
+		{version{8, 6, 0}, "IParser"},
+	}},
+	{name: "10", line: "10", first: version{10, 0, 0}, variants: []variant{
+		{version{10, 8, 0}, "VNetworkDefinition"},
+	}},
+	{name: "11", line: "11", first: version{11, 0, 0}},
+	{name: "rtx-1.3", line: "rtx", first: version{1, 3, 0}},
+	{name: "rtx-1.5", line: "rtx", first: version{1, 5, 0}},
+}
+
+// familyOf returns the index of r's family, or -1.
+func familyOf(families []family, r *release) int {
+	for i, f := range slices.Backward(families) {
+		if (f.line == "rtx") == r.rtx && f.first[0] == r.version[0] && f.first.compare(r.version) <= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// layerKinds are the layers that puretrt calls; the others would triple the tables.
+var layerKinds = []string{"VConstantLayer", "VElementWiseLayer", "VReduceLayer"}
+
+// wantImpl says whether the tables hold a class of namespace nvinfer1::apiv.
+func wantImpl(name string) bool {
+	return strings.HasPrefix(name, "V") &&
+		(name == "VLayer" || !strings.HasSuffix(name, "Layer") || slices.Contains(layerKinds, name))
+}
+
+// wantInterface matches the plain virtual classes that the tables hold.
+var wantInterface = regexp.MustCompile(`^I(Parser|ParserError|ParserRefitter|PluginRegistry|` +
+	`Logger|LoggerFinder|Profiler|ErrorRecorder|GpuAllocator|OutputAllocator|ProgressMonitor|DebugListener|` +
+	`StreamReader|StreamReaderV2|StreamWriter|Int8Calibrator|Int8EntropyCalibrator2|Int8MinMaxCalibrator|` +
+	`PluginCapability|PluginCreator\w*|PluginV2|PluginV2(Ext|IOExt|DynamicExt)|PluginV3|PluginV3(One|Quick)\w+)$`)
