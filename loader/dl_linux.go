@@ -15,17 +15,54 @@ func available() error { return nil }
 
 // dlopen and dlsym lock the thread because dlerror is per thread, and purego asks for it in a second call.
 
-func dlopen(path string) (uintptr, error) {
+func dlopen(path string, deepBind bool) (uintptr, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	// Binding now turns a missing symbol into an error instead of an exit at the first call.
-	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	mode := purego.RTLD_NOW | purego.RTLD_LOCAL
+	if deepBind {
+		const rtldDeepBind = 0x8
+		mode |= rtldDeepBind
+	}
+	return purego.Dlopen(path, mode)
 }
 
 func dlsym(handle uintptr, name string) (uintptr, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	return purego.Dlsym(handle, name)
+}
+
+func callInt32(fn uintptr) int32 {
+	r, _, _ := purego.SyscallN(fn)
+	return int32(r)
+}
+
+// redirectedDlopen returns a C function that is dlopen, except that it opens path when asked for name.
+func redirectedDlopen(name, path string) (uintptr, error) {
+	system, err := dlsym(purego.RTLD_DEFAULT, "dlopen")
+	if err != nil {
+		return 0, err
+	}
+	target, err := syscall.BytePtrFromString(path)
+	if err != nil {
+		return 0, err
+	}
+	return purego.NewCallback(func(file *byte, mode int32) uintptr {
+		if file != nil && cString(file) == name {
+			file = target
+		}
+		handle, _, _ := purego.SyscallN(system, uintptr(unsafe.Pointer(file)), uintptr(mode))
+		return handle
+	}), nil
+}
+
+func cString(p *byte) string {
+	n := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(p), n)) != 0 {
+		n++
+	}
+	return string(unsafe.Slice(p, n))
 }
 
 // memfd makes an anonymous file. The syscall package lacks the call, and x/sys is not worth a dependency.

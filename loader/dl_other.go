@@ -15,7 +15,11 @@ func available() error {
 	return fmt.Errorf("%w on %s/%s; puretrt loads them on linux/amd64 and linux/arm64", ErrNotAvailable, runtime.GOOS, runtime.GOARCH)
 }
 
-func dlopen(string) (uintptr, error) { return 0, available() }
+func dlopen(string, bool) (uintptr, error) { return 0, available() }
+
+func callInt32(uintptr) int32 { return 0 }
+
+func redirectedDlopen(_, _ string) (uintptr, error) { return 0, available() }
 
 func dlsym(uintptr, string) (uintptr, error) { return 0, available() }
 

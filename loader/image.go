@@ -3,9 +3,11 @@ package loader
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/natefinch/atomic"
 )
@@ -33,38 +35,46 @@ func OpenImage(name string, image []byte) (*Library, error) {
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	l, err := openImage(filepath.Base(name), image)
+	l, err := openImage(filepath.Base(name), image, false)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
 	return l, nil
 }
 
-func openImage(name string, image []byte) (*Library, error) {
+func openImage(name string, image []byte, deepBind bool) (*Library, error) {
 	sum := sha256.Sum256(image)
 	if l := images[sum]; l != nil {
 		return l, nil
 	}
-	l, memErr := openMemfd(name, image)
-	if memErr != nil {
-		var fileErr error
-		if l, fileErr = openCopy(fmt.Sprintf("%x-%s", sum[:16], name), image); fileErr != nil {
-			return nil, fmt.Errorf("from memory: %w; from a file: %w; set %s to a writable folder that allows execution",
-				memErr, fileErr, envCacheDir)
+	l, err := openMemfd(name, image, deepBind)
+	if refused := (refusedError{}); errors.As(err, &refused) {
+		if l, err = openCopy(fmt.Sprintf("%x-%s", sum[:16], name), image, deepBind); err != nil {
+			err = fmt.Errorf("%w (loading from memory failed too: %w); %s must be writable and allow execution",
+				err, refused.error, envCacheDir)
 		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	images[sum] = l
 	return l, nil
 }
 
-func openMemfd(name string, image []byte) (*Library, error) {
+// refusedError is a failure of the memfd itself, as opposed to one of the image's dependencies.
+type refusedError struct{ error }
+
+func openMemfd(name string, image []byte, deepBind bool) (*Library, error) {
 	f, err := newMemfd(name)
 	if err != nil {
-		return nil, err
+		return nil, refusedError{err}
 	}
-	l := &Library{path: fmt.Sprintf("/proc/self/fd/%d", f.Fd())}
-	if _, err = f.Write(image); err == nil {
-		l.handle, err = dlopen(l.path)
+	// The dot keeps the name apart from that of a library whose owner has closed this number since.
+	l := &Library{path: fmt.Sprintf("/proc/self/fd/./%d", f.Fd())}
+	if _, err = f.Write(image); err != nil {
+		err = refusedError{err}
+	} else if l.handle, err = dlopen(l.path, deepBind); err != nil && strings.HasPrefix(err.Error(), l.path) {
+		err = refusedError{err}
 	}
 	if err != nil {
 		_ = f.Close()
@@ -74,7 +84,7 @@ func openMemfd(name string, image []byte) (*Library, error) {
 	return l, nil
 }
 
-func openCopy(name string, image []byte) (*Library, error) {
+func openCopy(name string, image []byte, deepBind bool) (*Library, error) {
 	dir, err := CacheDir()
 	if err != nil {
 		return nil, err
@@ -88,7 +98,7 @@ func openCopy(name string, image []byte) (*Library, error) {
 			return nil, err
 		}
 	}
-	handle, err := dlopen(path)
+	handle, err := dlopen(path, deepBind)
 	if err != nil {
 		return nil, err
 	}

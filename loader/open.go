@@ -20,6 +20,7 @@ var (
 type Library struct {
 	path   string
 	handle uintptr
+	rpath  []string // inherited from its stub
 	linkage
 }
 
@@ -46,6 +47,7 @@ func Open(path string) (*Library, error) {
 type openOptions struct {
 	bind    []string // loaded libraries whose symbols win over those of a namesake
 	rpath   []string // folders, besides its own, where the library finds others by name
+	dlopen  uintptr  // see stub
 	pending []string // dependencies already being looked for
 }
 
@@ -67,13 +69,12 @@ func open(path string, o openOptions) (*Library, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	rpath := append([]string{filepath.Dir(path), filepath.Dir(target)}, o.rpath...)
-	stub := stubImage(rpath, append(slices.Clone(o.bind), path))
+	near := append([]string{filepath.Dir(path), filepath.Dir(target)}, o.rpath...)
+	l.rpath = listable(near)
 	for {
-		_, err := openImage("puretrt-link", stub)
-		if err == nil || len(o.bind) == 0 {
-			// Without a stub the library may still load, which serves hosts that allow none.
-			l.handle, err = dlopen(path)
+		err := stub{needed: append(slices.Clone(o.bind), path), rpath: near, dlopen: o.dlopen}.load()
+		if err == nil {
+			l.handle, err = dlopen(path, false)
 		}
 		if err == nil {
 			opened[target] = l
@@ -84,7 +85,7 @@ func open(path string, o openOptions) (*Library, error) {
 			return nil, fmt.Errorf("open %s: %w", path, err)
 		}
 		o.pending = append(slices.Clip(o.pending), name)
-		if err := openDependency(name, path, rpath, o.pending); err != nil {
+		if err := openDependency(name, path, near, o.pending); err != nil {
 			return nil, err
 		}
 	}
@@ -102,10 +103,7 @@ func missingName(err error) string {
 
 func openDependency(name, user string, near, pending []string) error {
 	e := &NotFoundError{What: fmt.Sprintf("%s, which %s needs,", name, user), Cure: dependencyCure(name)}
-	for _, dir := range slices.Concat(near, dirsOf(places())) {
-		if slices.Contains(e.Tried, dir) {
-			continue
-		}
+	for _, dir := range withPlaces(near) {
 		e.Tried = append(e.Tried, dir)
 		if path := filepath.Join(dir, name); usable(path) {
 			l, err := open(path, openOptions{pending: pending})
@@ -130,6 +128,27 @@ func dependencyCure(name string) string {
 	return "install the package that has it, or add its folder to " + envLibPath
 }
 
+// finds reports whether l, opening a library by name, looks in dir.
+func (l *Library) finds(dir string) bool {
+	dirs := l.rpath
+	if len(l.runpath) > 0 {
+		dirs = l.runpath
+	}
+	return slices.ContainsFunc(dirs, func(d string) bool { return realPath(d) == realPath(dir) })
+}
+
+// offer sees to it that l gets the file at path when it opens name. It loads that file only if it must.
+func (l *Library) offer(name, path string) error {
+	if dir := filepath.Dir(path); l.finds(dir) && realPath(filepath.Join(dir, name)) == realPath(path) {
+		return nil
+	}
+	other, err := open(path, openOptions{})
+	if err != nil {
+		return err
+	}
+	return other.answerTo(name)
+}
+
 // answerTo makes every later dlopen of name give l, unless a loaded library has that name already.
 // glibc notes the name when a search for it ends at a loaded file, so the link is needed only once.
 // A stand-in with that soname would not do: TensorRT reads the file behind the handle that it gets.
@@ -148,7 +167,7 @@ func (l *Library) answerTo(name string) error {
 			return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
 		}
 	}
-	if _, err := openImage("puretrt-link", stubImage([]string{dir}, []string{name})); err != nil {
+	if err := (stub{needed: []string{name}, rpath: []string{dir}}).load(); err != nil {
 		return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
 	}
 	return nil

@@ -58,8 +58,9 @@ func places() []place {
 			if dir == "" {
 				continue
 			}
-			if abs, err := filepath.Abs(dir); err == nil && !seen[realPath(abs)] {
-				seen[realPath(abs)] = true
+			abs, err := filepath.Abs(dir)
+			if target := realPath(abs); err == nil && !seen[target] {
+				seen[target] = true
 				all = append(all, place{abs, source})
 			}
 		}
@@ -77,10 +78,19 @@ func places() []place {
 	return all
 }
 
-func dirsOf(places []place) []string {
-	dirs := make([]string, len(places))
-	for i, p := range places {
-		dirs[i] = p.dir
+// withPlaces returns first, and then every other folder to search.
+func withPlaces(first []string) []string {
+	var dirs []string
+	add := func(dir string) {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	for _, dir := range first {
+		add(dir)
+	}
+	for _, p := range places() {
+		add(p.dir)
 	}
 	return dirs
 }
@@ -160,9 +170,11 @@ func ldConf(path string, seen map[string]bool) []string {
 				if filepath.IsAbs(pattern) {
 					base = systemRoot
 				}
-				files, _ := filepath.Glob(filepath.Join(base, pattern))
-				for _, file := range files {
-					dirs = append(dirs, ldConf(file, seen)...)
+				dir := filepath.Join(base, filepath.Dir(pattern))
+				for _, name := range slices.Sorted(slices.Values(names(dir))) {
+					if ok, _ := filepath.Match(filepath.Base(pattern), name); ok {
+						dirs = append(dirs, ldConf(filepath.Join(dir, name), seen)...)
+					}
 				}
 			}
 		} else if dir := filepath.Join(systemRoot, line); filepath.IsAbs(line) && isDir(dir) {

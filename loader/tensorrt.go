@@ -1,50 +1,276 @@
 package loader
 
 import (
+	"errors"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// Open loads the library, as [Open] does.
-func (f File) Open() (*Library, error) { return Open(f.Path) }
+const (
+	leanStem     = "libnvinfer_lean"
+	pluginStem   = "libnvinfer_plugin"
+	resourceStem = "libnvinfer_builder_resource"
+)
 
-// OpenParser loads the ONNX parser that belongs to f.
-func (f File) OpenParser() (*Library, error) {
-	if f.Line == lineRTX {
-		return f.companion("libtensorrt_onnxparser_rtx")
-	}
-	return f.companion("libnvonnxparser")
+// Open loads the library, as [Open] does. A dispatch runtime can then open the lean runtime of its
+// line by name, if one is installed.
+func (f File) Open() (*Library, error) {
+	mu.Lock()
+	defer mu.Unlock()
+	return f.open()
 }
 
-// OpenPlugins loads the stock plugins that belong to f.
+func (f File) open() (*Library, error) {
+	o := openOptions{rpath: f.near()}
+	if f.Flavor != Dispatch || opened[realPath(f.Path)] != nil {
+		return open(f.Path, o)
+	}
+	leans := f.leans()
+	if len(leans) == 0 {
+		return open(f.Path, o)
+	}
+	o.rpath = append(o.rpath, filepath.Dir(leans[0].Path))
+	l, err := open(f.Path, o)
+	if err == nil {
+		// Most plans carry their own lean runtime, so a broken one on disk must not stop them.
+		_ = l.offer(leanStem+".so."+f.Line, leans[0].Path)
+	}
+	return l, err
+}
+
+// OpenParser loads f and the ONNX parser that belongs to it. The parser uses f even if another
+// release with the same soname was loaded first. The error matches [ErrNotFound] if there is none.
+func (f File) OpenParser() (*Library, error) {
+	switch {
+	case f.Flavor != Full:
+		return f.lacks("ONNX parser", "it only runs plans; "+cure(f.Line))
+	case f.Line == lineRTX:
+		return f.openCompanion("libtensorrt_onnxparser_rtx")
+	}
+	return f.openCompanion("libnvonnxparser")
+}
+
+// OpenPlugins loads f and the stock plugins that belong to it: the version-compatible ones for a lean
+// or dispatch runtime. The error matches [ErrNotFound] if there are none, as always with RTX.
 func (f File) OpenPlugins() (*Library, error) {
 	switch {
 	case f.Line == lineRTX:
-		return f.companion("libtensorrt_plugin_rtx")
+		return f.lacks("plugin library", "TensorRT for RTX has none")
 	case f.Flavor == Full:
-		return f.companion("libnvinfer_plugin")
+		return f.openCompanion(pluginStem)
 	}
-	return f.companion("libnvinfer_vc_plugin")
+	return f.openCompanion("libnvinfer_vc_plugin")
 }
 
-// PrepareBuilder makes the libraries that a builder opens later findable.
-func (f File) PrepareBuilder() error {
-	_, err := f.Open()
-	return err
+func (f File) lacks(what, advice string) (*Library, error) {
+	if err := available(); err != nil {
+		return nil, fmt.Errorf("open %s: %w", f.Path, err)
+	}
+	return nil, &NotFoundError{What: what + " for " + f.Path, Cure: advice}
 }
 
-func (f File) companion(stem string) (*Library, error) {
+func (f File) openCompanion(stem string) (*Library, error) {
 	mu.Lock()
 	defer mu.Unlock()
-	core, err := open(f.Path, openOptions{})
+	core, err := f.open()
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Dir(f.Path)
-	for _, name := range names(dir) {
-		if strings.HasPrefix(name, stem+".so."+strings.Replace(f.Line, lineRTX, "1", 1)) {
-			return open(filepath.Join(dir, name), openOptions{bind: []string{core.path}})
+	return f.companion(core, stem)
+}
+
+func (f File) companion(core *Library, stem string) (*Library, error) {
+	path, err := f.findCompanion(stem)
+	if err != nil {
+		return nil, err
+	}
+	if l := opened[realPath(path)]; l != nil {
+		return l, nil
+	}
+	o := openOptions{bind: []string{core.path}}
+
+	// Line 8's parser links the plugins, which have to be this release's too. If that fails,
+	// opening the parser says why.
+	link, _ := readLinkage(path)
+	if stem != pluginStem && slices.Contains(link.needed, pluginStem+".so."+f.Line) {
+		if plugins, err := f.companion(core, pluginStem); err == nil {
+			o.bind = append(o.bind, plugins.path)
 		}
 	}
-	return nil, &NotFoundError{What: stem, Tried: []string{dir}, Cure: cure(f.Line)}
+
+	// RTX's parser opens its core library by soname, in the middle of parsing. That yields whichever
+	// release was loaded first, and releases are not compatible.
+	if f.Line == lineRTX && core.soname != "" {
+		if first, err := dlopen(core.soname, false); err != nil || first != core.handle {
+			if o.dlopen, err = redirectedDlopen(core.soname, core.path); err != nil {
+				return nil, fmt.Errorf("bind %s to %s while another release is loaded: %w", path, core.path, err)
+			}
+		}
+	}
+	return open(path, o)
+}
+
+func (f File) findCompanion(stem string) (string, error) {
+	version, _ := fileVersion(filepath.Base(realPath(f.Path)))
+	if len(version) == 0 {
+		version, _ = fileVersion(filepath.Base(f.Path))
+	}
+	name := f.Line
+	if f.Flavor != Full && f.Line != "8" {
+		name += "-lean"
+	}
+	e := &NotFoundError{What: stem + " for " + f.Path, Cure: cure(name)}
+	near := f.near()
+	for i, dir := range withPlaces(near) {
+		e.Tried = append(e.Tried, dir)
+		path := bestMatch(dir, stem, version)
+		if path == "" {
+			continue
+		}
+		// A companion that lies beside another copy of TensorRT belongs to that copy.
+		if i < len(near) || !slices.ContainsFunc(scan(place{dir: dir}, TensorRT), func(c candidate) bool {
+			return c.Line == f.Line && c.Flavor == f.Flavor
+		}) {
+			return path, nil
+		}
+		e.Causes = append(e.Causes, fmt.Errorf("%s belongs to another copy of TensorRT", path))
+	}
+	return "", e
+}
+
+// bestMatch returns the library in dir whose name agrees with the most of version and contradicts none.
+func bestMatch(dir, stem string, version []int) string {
+	best, most := "", -1
+	for _, name := range names(dir) {
+		have, ok := []int(nil), false
+		if strings.HasPrefix(name, stem+".") {
+			have, ok = fileVersion(name)
+		}
+		path := filepath.Join(dir, name)
+		if !ok || !usable(path) {
+			continue
+		}
+		if v, _ := fileVersion(filepath.Base(realPath(path))); len(v) > len(have) {
+			have = v
+		}
+		n := min(len(have), len(version))
+		if slices.Equal(have[:n], version[:n]) && (n > most || n == most && path < best) {
+			best, most = path, n
+		}
+	}
+	return best
+}
+
+// PrepareBuilder loads f and lets it find what a builder opens later by name: the builder resources
+// and, for version-compatible plans, the lean runtime of the same release if that is installed.
+// Call it before creating a builder; running plans does not need it. The error matches [ErrNotFound]
+// if the resources are missing.
+func (f File) PrepareBuilder() error {
+	if f.Flavor != Full {
+		_, err := f.lacks("builder", "it only runs plans; "+cure(f.Line))
+		return err
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	core, err := f.open()
+	if err != nil || f.Line == lineRTX { // RTX is one file
+		return err
+	}
+	version := release(f.Path)
+	if version == "" {
+		return nil // the files' names are unknown; those beside the library are found anyway
+	}
+	if err := f.offerResources(core, version); err != nil {
+		return err
+	}
+	f.offerLean(core, version)
+	return nil
+}
+
+// offerResources handles one resource for all GPUs or, in later releases, one for each architecture.
+func (f File) offerResources(core *Library, version string) error {
+	e := &NotFoundError{
+		What: fmt.Sprintf("%s*.so.%s, which %s needs to build plans,", resourceStem, version, f.Path),
+		Cure: cure(f.Line),
+	}
+	for _, dir := range withPlaces(f.near()) {
+		e.Tried = append(e.Tried, dir)
+		var errs []error
+		found := false
+		for _, name := range names(dir) {
+			path := filepath.Join(dir, name)
+			if strings.HasPrefix(name, resourceStem) && strings.HasSuffix(name, ".so."+version) && usable(path) {
+				found = found || !strings.HasPrefix(name, resourceStem+"_win") // those build for Windows
+				errs = append(errs, core.offer(name, path))
+			}
+		}
+		if found {
+			return errors.Join(errs...)
+		}
+	}
+	return e
+}
+
+// offerLean reports nothing: only a version-compatible build needs the lean runtime, and then
+// TensorRT names the file. Line 8 asks for it by full version, a name that its wheel does not have.
+func (f File) offerLean(core *Library, version string) {
+	name := leanStem + ".so." + f.Line
+	if f.Line == "8" {
+		name = leanStem + ".so." + version
+	}
+	near := f.near()
+	for _, dir := range near {
+		if core.finds(dir) && usable(filepath.Join(dir, name)) {
+			return
+		}
+	}
+	for _, lean := range f.leans() {
+		// Its version can be had only by loading it, which takes the soname for good. So try only
+		// those that came with this library, that say they match, or that the user pointed at.
+		if !slices.Contains(near, filepath.Dir(lean.Path)) && lean.Source != SourceLibPath &&
+			!strings.Contains(realPath(lean.Path), version) {
+			continue
+		}
+		if l, err := open(lean.Path, openOptions{}); err == nil && l.libVersion() == core.libVersion() {
+			_ = l.answerTo(name)
+			_ = l.answerTo(leanStem + ".so." + version)
+			return
+		}
+	}
+}
+
+func (l *Library) libVersion() int32 {
+	fn, err := l.Symbol("getInferLibVersion")
+	if err != nil {
+		return 0
+	}
+	return callInt32(fn)
+}
+
+// leans returns the lean runtimes of f's line, those that came with it first.
+func (f File) leans() []File {
+	var all []File
+	for _, dir := range f.near() {
+		for _, c := range scan(place{dir, f.Source}, TensorRT) {
+			all = append(all, c.File)
+		}
+	}
+	all = append(all, Find(TensorRT).Found...)
+	return slices.DeleteFunc(all, func(c File) bool { return c.Line != f.Line || c.Flavor != Lean })
+}
+
+// near returns the folders of the package that f came in. NVIDIA's wheels put the lean runtime next door.
+func (f File) near() []string {
+	path, err := filepath.Abs(f.Path)
+	if err != nil {
+		path = f.Path
+	}
+	dir := filepath.Dir(path)
+	dirs := slices.Compact([]string{dir, filepath.Dir(realPath(path))})
+	if strings.HasPrefix(filepath.Base(dir), "tensorrt") && f.Flavor != Lean {
+		dirs = append(dirs, expand(filepath.Dir(dir), "tensorrt_lean_libs", "tensorrt_lean")...)
+	}
+	return dirs
 }
