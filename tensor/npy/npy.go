@@ -13,6 +13,7 @@
 package npy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +43,9 @@ func ReadFile(path string) (tensor.Tensor, error) {
 // remaining returns how many bytes r has left, or -1 if it cannot tell.
 func remaining(r io.Reader) int64 {
 	switch r := r.(type) {
-	case interface{ Len() int }:
+	case *bytes.Reader:
+		return int64(r.Len())
+	case *bytes.Buffer:
 		return int64(r.Len())
 	case *os.File:
 		if st, err := r.Stat(); err == nil && st.Mode().IsRegular() {
