@@ -1,0 +1,142 @@
+package ort
+
+import (
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+// entry is a position in ONNX Runtime's OrtApi table, which only ever grows.
+type entry int
+
+const (
+	getErrorCode                     entry = 1
+	getErrorMessage                  entry = 2
+	disableTelemetryEvents           entry = 6
+	createSessionFromArray           entry = 8
+	run                              entry = 9
+	createSessionOptions             entry = 10
+	setSessionLogSeverityLevel       entry = 22
+	setSessionGraphOptimizationLevel entry = 23
+	sessionGetOutputCount            entry = 31
+	sessionGetOutputTypeInfo         entry = 34
+	sessionGetOutputName             entry = 37
+	createRunOptions                 entry = 39
+	runOptionsSetTerminate           entry = 46
+	createTensorWithDataAsOrtValue   entry = 49
+	isTensor                         entry = 50
+	getTensorMutableData             entry = 51
+	castTypeInfoToTensorInfo         entry = 55
+	getOnnxTypeFromTypeInfo          entry = 56
+	getTensorElementType             entry = 60
+	getDimensionsCount               entry = 61
+	getDimensions                    entry = 62
+	getTensorTypeAndShape            entry = 65
+	createCPUMemoryInfo              entry = 69
+	allocatorFree                    entry = 76
+	getAllocatorWithDefaultOptions   entry = 78
+	releaseStatus                    entry = 93
+	releaseSession                   entry = 95
+	releaseValue                     entry = 96
+	releaseRunOptions                entry = 97
+	releaseTypeInfo                  entry = 98
+	releaseTensorTypeAndShapeInfo    entry = 99
+	releaseSessionOptions            entry = 100
+	createEnvWithGlobalThreadPools   entry = 119
+	disablePerSessionThreads         entry = 120
+	createThreadingOptions           entry = 121
+	releaseThreadingOptions          entry = 122
+	addSessionConfigEntry            entry = 130
+	tensorTypeAndShapeHasShape       entry = 390 // from apiWithHasShape on
+)
+
+const (
+	apiOldest       = 21 // older ones cannot find external data for a model given as bytes
+	apiWithHasShape = 24
+
+	logFatal       = 4
+	optimizeBasic  = 1
+	optimizeAll    = 99
+	onnxTypeTensor = 1
+)
+
+// Error is a failure that ONNX Runtime reported.
+type Error struct {
+	Op      string // what was being done
+	Code    int    // an OrtErrorCode
+	Message string
+}
+
+func (e *Error) Error() string { return "ONNX Runtime could not " + e.Op + ": " + e.Message }
+
+// calls makes a series of native calls and keeps the first failure, after
+// which it calls nothing but the release functions.
+type calls struct {
+	*library
+	op       string
+	err      error
+	pins     runtime.Pinner
+	releases []func()
+}
+
+func (l *library) begin(op string) *calls { return &calls{library: l, op: op} }
+
+// end releases what the series owns, newest first, and then unpins its memory.
+func (c *calls) end() {
+	for i := len(c.releases) - 1; i >= 0; i-- {
+		c.releases[i]()
+	}
+	c.pins.Unpin()
+}
+
+// call calls an entry that returns something other than a status.
+func (l *library) call(e entry, args ...uintptr) uintptr {
+	return native.CallC(native.Word(l.table, int(e)), args...)
+}
+
+// do calls an entry that returns a status. Go pointers among args must come from pin.
+func (c *calls) do(e entry, args ...uintptr) {
+	if c.err != nil {
+		return
+	}
+	status := c.call(e, args...)
+	if status == 0 {
+		return
+	}
+	c.err = &Error{
+		Op:      c.op,
+		Code:    int(int32(c.call(getErrorCode, status))),
+		Message: strings.TrimSpace(native.GoString(c.call(getErrorMessage, status))),
+	}
+	c.call(releaseStatus, status)
+}
+
+// get calls an entry whose last argument receives the result. The slot starts
+// as zero, so on our little-endian targets it also takes a non-negative C int.
+func (c *calls) get(e entry, args ...uintptr) uintptr {
+	result := make([]uintptr, 1)
+	c.do(e, append(args, pin(c, result))...)
+	return result[0]
+}
+
+// own has end release the object, if there is one.
+func (c *calls) own(release entry, object uintptr) uintptr {
+	if object != 0 {
+		c.releases = append(c.releases, func() { c.call(release, object) })
+	}
+	return object
+}
+
+// pin gives an address for s that holds until end. It is never null, which
+// ONNX Runtime refuses even for an empty tensor.
+func pin[T any](c *calls, s []T) uintptr {
+	if len(s) == 0 {
+		return pin(c, make([]uint64, 1))
+	}
+	c.pins.Pin(&s[0])
+	return uintptr(unsafe.Pointer(&s[0]))
+}
+
+func (c *calls) text(s string) uintptr { return pin(c, append([]byte(s), 0)) }

@@ -1,0 +1,207 @@
+package ort
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// Session is a model loaded into ONNX Runtime. It is safe for concurrent use.
+type Session struct {
+	library *library
+	inputs  []string
+	outputs []string
+
+	mu     sync.RWMutex // held for reading by each run
+	handle uintptr      // zero once closed
+}
+
+// NewSession loads a model. External data is looked for in the model's Dir.
+func NewSession(ctx context.Context, model *onnx.Model) (*Session, error) {
+	l, err := load()
+	if err != nil {
+		return nil, err
+	}
+	handle, err := l.createSession(ctx, model, optimizeAll)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{library: l, handle: handle}
+	for _, in := range model.GetGraph().GetInput() {
+		s.inputs = append(s.inputs, in.GetName())
+	}
+	for _, out := range model.GetGraph().GetOutput() {
+		if !slices.Contains(s.outputs, out.GetName()) {
+			s.outputs = append(s.outputs, out.GetName())
+		}
+	}
+	return s, nil
+}
+
+func (l *library) createSession(ctx context.Context, model *onnx.Model, optimization uintptr) (uintptr, error) {
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+	model, err := resolveExternal(model)
+	if err != nil {
+		return 0, err
+	}
+	data, err := model.Marshal()
+	if err != nil {
+		return 0, err
+	}
+	create := func(sharedThreads bool) (uintptr, error) {
+		c := l.begin("load the model")
+		defer c.end()
+		options := c.own(releaseSessionOptions, c.get(createSessionOptions))
+		c.do(setSessionLogSeverityLevel, options, logFatal)
+		c.do(setSessionGraphOptimizationLevel, options, optimization)
+		if sharedThreads {
+			c.do(disablePerSessionThreads, options)
+		}
+		if model.Dir != "" {
+			c.do(addSessionConfigEntry, options, c.text("session.model_external_initializers_file_folder_path"), c.text(model.Dir))
+		}
+		handle := c.get(createSessionFromArray, l.env, pin(c, data), uintptr(len(data)), options)
+		return handle, c.err
+	}
+	handle, err := create(true)
+	if err != nil && strings.Contains(err.Error(), "CreateEnvWithGlobalThreadPools") {
+		// The process has one environment, and other code made it without a pool.
+		handle, err = create(false)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if err := ctx.Err(); err != nil {
+		l.call(releaseSession, handle)
+		return 0, err
+	}
+	return handle, nil
+}
+
+// Run computes all of the model's outputs, in Go memory. Entries of inputs that
+// the model does not declare are ignored, so one map can serve a chain of
+// models. Cancelling ctx stops the run at the next node, with ctx's error.
+func (s *Session) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.handle == 0 {
+		return nil, fmt.Errorf("ONNX Runtime session: %w", native.ErrClosed)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	c := s.library.begin("run the model")
+	defer c.end()
+
+	var inNames, inValues []uintptr
+	for _, name := range s.inputs {
+		t, ok := inputs[name]
+		if !ok {
+			continue // it may have a default; if not, ONNX Runtime names it
+		}
+		if err := t.Validate(); err != nil {
+			return nil, fmt.Errorf("input %q: %w", name, err)
+		}
+		value := c.get(createTensorWithDataAsOrtValue, c.cpuMemory, pin(c, t.Bytes()), uintptr(len(t.Bytes())),
+			pin(c, t.Shape()), uintptr(len(t.Shape())), uintptr(t.DataType()))
+		inNames, inValues = append(inNames, c.text(name)), append(inValues, c.own(releaseValue, value))
+	}
+	outNames, outValues := make([]uintptr, len(s.outputs)), make([]uintptr, len(s.outputs))
+	for i, name := range s.outputs {
+		outNames[i] = c.text(name)
+	}
+	c.do(run, s.handle, c.cancellableOptions(ctx), pin(c, inNames), pin(c, inValues), uintptr(len(inValues)),
+		pin(c, outNames), uintptr(len(outNames)), pin(c, outValues))
+	for _, value := range outValues {
+		c.own(releaseValue, value)
+	}
+	if c.err != nil {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		return nil, c.err
+	}
+
+	outputs := make(tensor.Map, len(s.outputs))
+	for i, name := range s.outputs {
+		t, err := c.copyOut(outValues[i])
+		if err != nil {
+			return nil, fmt.Errorf("output %q: %w", name, err)
+		}
+		outputs[name] = t
+	}
+	return outputs, nil
+}
+
+// cancellableOptions returns run options that terminate the run when ctx ends.
+func (c *calls) cancellableOptions(ctx context.Context) uintptr {
+	if ctx.Done() == nil {
+		return 0
+	}
+	options := c.own(releaseRunOptions, c.get(createRunOptions))
+	if options == 0 {
+		return 0
+	}
+	terminated := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(terminated)
+		c.begin("cancel the run").do(runOptionsSetTerminate, options) // only sets a flag
+	})
+	c.releases = append(c.releases, func() {
+		if !stop() {
+			<-terminated // the options must outlive that call
+		}
+	})
+	return options
+}
+
+func (c *calls) copyOut(value uintptr) (tensor.Tensor, error) {
+	if value == 0 || c.get(isTensor, value) == 0 {
+		return tensor.Tensor{}, cmp.Or(c.err, errors.New("it is a sequence, a map or an absent optional, and only tensors can be returned"))
+	}
+	dataType, shape := c.typeAndShape(c.own(releaseTensorTypeAndShapeInfo, c.get(getTensorTypeAndShape, value)))
+	if c.err != nil {
+		return tensor.Tensor{}, c.err
+	}
+	if dataType.Bits() == 0 {
+		return tensor.Tensor{}, fmt.Errorf("it has type %s, which a tensor.Tensor cannot hold", dataType)
+	}
+	t := tensor.Zeros(dataType, shape...)
+	if err := t.Validate(); err != nil || len(t.Bytes()) == 0 {
+		return t, err
+	}
+	data := c.get(getTensorMutableData, value)
+	if c.err == nil {
+		copy(t.Bytes(), native.Bytes(data, len(t.Bytes())))
+	}
+	return t, c.err
+}
+
+// typeAndShape reads an OrtTensorTypeAndShapeInfo.
+func (c *calls) typeAndShape(info uintptr) (tensor.DataType, tensor.Shape) {
+	dataType := tensor.DataType(c.get(getTensorElementType, info))
+	shape := make(tensor.Shape, c.get(getDimensionsCount, info))
+	c.do(getDimensions, info, pin(c, shape), uintptr(len(shape)))
+	return dataType, shape
+}
+
+// Close waits for the runs in flight and frees the session. It can be repeated.
+func (s *Session) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.handle != 0 {
+		s.library.call(releaseSession, s.handle)
+		s.handle = 0
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// maxRank is the most dimensions that a TensorRT tensor has.
+const maxRank = 8
+
+// unfitOutput says why an engine cannot have v as an output, or nothing.
+func (s *splitter) unfitOutput(v *value) string {
+	switch t := v.typ; {
+	case !t.known:
+		return fmt.Sprintf("the type of %q is not known, so it cannot enter or leave an engine", v.name)
+	case t.dataType == 0:
+		return fmt.Sprintf("%q is not a tensor, so it cannot enter or leave an engine", v.name)
+	case t.opaque() || s.EdgeType != nil && !s.EdgeType(t.dataType):
+		return fmt.Sprintf("%q has type %s, which cannot enter or leave an engine", v.name, t.dataType)
+	case len(t.shape) > maxRank:
+		return fmt.Sprintf("%q has %d dimensions, and TensorRT allows %d", v.name, len(t.shape), maxRank)
+	}
+	return ""
+}
+
+// unfitInput says why an engine cannot have v as an input, or nothing.
+func (s *splitter) unfitInput(v *value) string {
+	why := s.unfitOutput(v)
+	if why == "" && v.typ.shape == nil {
+		return fmt.Sprintf("the rank of %q is not known, so it cannot enter an engine", v.name)
+	}
+	return why
+}
+
+// settle returns runs in which every engine has inputs and outputs that an
+// engine can have, and demotes nodes until that is so.
+func (s *splitter) settle(ctx context.Context) ([]run, error) {
+	for {
+		if s.uses(Fallback) && s.uses(TensorRT) {
+			if err := s.inferOnce(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if !s.NoFallback {
+			s.spread()
+		}
+		runs, changed := s.schedule()
+		if !s.inferred && needsInference(runs) {
+			if err := s.inferOnce(ctx); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		mixed := s.uses(Fallback)
+		for _, r := range runs {
+			if r.backend == TensorRT {
+				changed = s.checkEngine(r.nodes, mixed) || changed
+			}
+		}
+		if s.NoFallback && changed {
+			return nil, s.unsupported()
+		}
+		if !changed {
+			return runs, nil
+		}
+	}
+}
+
+// needsInference tells whether some edge has a type that the file cannot be trusted for.
+func needsInference(runs []run) bool {
+	if len(runs) == 1 && runs[0].backend == Fallback {
+		return false
+	}
+	return slices.ContainsFunc(runs, func(r run) bool {
+		inputs, outputs := edges(r.nodes)
+		return slices.ContainsFunc(inputs, func(v *value) bool { return v.producer != nil && v.producer.backend != EPContext }) ||
+			r.backend == TensorRT && slices.ContainsFunc(outputs, func(v *value) bool { return !v.typ.known })
+	})
+}
+
+// checkEngine demotes the nodes at the unfit edges of one engine.
+func (s *splitter) checkEngine(nodes []*node, mixed bool) (changed bool) {
+	inputs, outputs := edges(nodes)
+	unfit := map[*value]string{}
+	for _, v := range inputs {
+		unfit[v] = s.unfitInput(v)
+	}
+	for _, n := range nodes {
+		if mixed && len(inputs) == 0 {
+			changed = n.demote("it depends on no input, and is not worth an engine of its own") || changed
+		}
+		for _, v := range n.reads {
+			changed = unfit[v] != "" && n.demote(unfit[v]) || changed
+		}
+	}
+	for _, v := range outputs {
+		why := s.unfitOutput(v)
+		changed = why != "" && v.producer.demote(why) || changed
+	}
+	return changed
+}
+
+// spread follows unfit values out from the fallback's nodes. checkEngine would
+// find the same nodes, but only one step for each schedule.
+func (s *splitter) spread() {
+	var queue []*node
+	for _, n := range s.work {
+		if n.backend == Fallback {
+			queue = append(queue, n)
+		}
+	}
+	for i := 0; i < len(queue); i++ {
+		for _, v := range queue[i].reads {
+			if v.computed() {
+				if why := s.unfitOutput(v); why != "" && v.producer.demote(why) {
+					queue = append(queue, v.producer)
+				}
+			}
+		}
+		for _, v := range queue[i].writes {
+			if why := s.unfitInput(v); why != "" && v.computed() {
+				for _, n := range v.consumers {
+					if n.demote(why) {
+						queue = append(queue, n)
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,234 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/puretrt/puretrt/internal/onnx"
+)
+
+const (
+	firstWindow = 32  // nodes in the first candidate after a rejected node
+	maxContext  = 128 // earlier nodes added to a window, see withContext
+)
+
+// answer is a verdict traced back to the graph.
+type answer struct {
+	supported bool
+	blamed    map[*node]string
+	reason    string // for a refusal that points at no node
+}
+
+// verify has the judge look at a run. If it refuses, at least one node is demoted.
+func (s *splitter) verify(ctx context.Context, nodes []*node) (bool, error) {
+	inputs, outputs := edges(nodes)
+	a, err := s.ask(ctx, s.extract(nodes, inputs, outputs))
+	if err != nil || a.supported {
+		return a.supported, err
+	}
+	if err := s.inferOnce(ctx); err != nil {
+		return false, err
+	}
+	s.reject(a.blamed)
+	demoted := func(n *node) bool { return n.backend != TensorRT }
+	if err := s.scan(ctx, nodes[slices.IndexFunc(nodes, demoted)+1:]); err != nil {
+		return false, err
+	}
+	if !slices.ContainsFunc(nodes, demoted) {
+		for _, n := range nodes {
+			n.demote(a.reason)
+		}
+	}
+	return false, nil
+}
+
+// scan demotes every node of the list that the judge refuses.
+//
+// The parser often stops at its first error, so showing it all that is left
+// after each one would take quadratic time. Instead a window starts after the
+// last refused node and doubles until it holds the next, which costs a few
+// times the distance between the two.
+func (s *splitter) scan(ctx context.Context, nodes []*node) error {
+	for len(nodes) > 0 {
+		good, bad := 0, min(firstWindow, len(nodes))
+		a, err := s.askWindow(ctx, nodes[:bad])
+		for err == nil && a.supported {
+			if bad == len(nodes) {
+				return nil
+			}
+			good, bad = bad, min(2*bad, len(nodes))
+			a, err = s.askWindow(ctx, nodes[:bad])
+		}
+		// If the parser names no node, the shortest refused window ends in it.
+		for err == nil && len(a.blamed) == 0 && bad-good > 1 {
+			middle := (good + bad) / 2
+			var half answer
+			if half, err = s.askWindow(ctx, nodes[:middle]); half.supported {
+				good = middle
+			} else {
+				a, bad = half, middle
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if len(a.blamed) == 0 {
+			a.blamed = map[*node]string{nodes[bad-1]: a.reason}
+		}
+		s.reject(a.blamed)
+		nodes = nodes[slices.IndexFunc(nodes, func(n *node) bool { return a.blamed[n] != "" })+1:]
+	}
+	return nil
+}
+
+// askWindow judges as much of a window as can be made into a model. Only nodes
+// of the window are blamed.
+func (s *splitter) askWindow(ctx context.Context, window []*node) (answer, error) {
+	window = slices.DeleteFunc(slices.Clone(window), func(n *node) bool { return n.backend != TensorRT })
+	members := setOf(window)
+	for _, nodes := range [][]*node{withContext(window), window} {
+		nodes = s.reachable(nodes)
+		inputs, outputs := edges(nodes)
+		outputs = slices.DeleteFunc(outputs, func(v *value) bool { return s.unfitOutput(v) != "" })
+		if len(outputs) == 0 {
+			break
+		}
+		a, err := s.ask(ctx, s.extract(nodes, inputs, outputs))
+		named := len(a.blamed)
+		for n := range a.blamed {
+			if !members[n] {
+				delete(a.blamed, n)
+			}
+		}
+		if err != nil || named == 0 || len(a.blamed) > 0 {
+			return a, err
+		}
+		// It stopped in the context, which was itself cut short: try without.
+	}
+	return answer{supported: true}, nil
+}
+
+// withContext adds the nearest ancestors behind a window's dynamic and integer
+// inputs. The parser may need to work out those shapes itself, and would blame
+// a good node for a cut that the real part will not have.
+func withContext(window []*node) []*node {
+	nodes, seen := slices.Clone(window), setOf(window)
+	for i := 0; i < len(nodes); i++ {
+		for _, v := range nodes[i].reads {
+			if v.computed() && !v.typ.plainData() && v.producer.backend == TensorRT && !seen[v.producer] &&
+				len(nodes) < len(window)+maxContext {
+				seen[v.producer] = true
+				nodes = append(nodes, v.producer)
+			}
+		}
+	}
+	slices.SortFunc(nodes, byPosition)
+	return nodes
+}
+
+// reachable leaves out the nodes that would need an input that no engine can have.
+func (s *splitter) reachable(nodes []*node) (kept []*node) {
+	inside := map[*node]bool{}
+	for _, n := range nodes {
+		if !slices.ContainsFunc(n.reads, func(v *value) bool { return !v.constant() && !inside[v.producer] && s.unfitInput(v) != "" }) {
+			inside[n] = true
+			kept = append(kept, n)
+		}
+	}
+	return kept
+}
+
+func (s *splitter) reject(blamed map[*node]string) {
+	for n, reason := range blamed {
+		n.demote(reason)
+	}
+}
+
+func (s *splitter) ask(ctx context.Context, candidate *onnx.Model) (answer, error) {
+	if err := ctx.Err(); err != nil {
+		return answer{}, err
+	}
+	verdict, err := s.Judge(ctx, candidate)
+	if err != nil || verdict.Supported {
+		return answer{supported: err == nil}, err
+	}
+	protos := candidate.GetGraph().GetNode()
+	a := answer{blamed: map[*node]string{}, reason: "the parser refused it without giving a reason"}
+	blame := func(i int, reason string) {
+		if n := s.byProto[protos[i]]; n != nil && a.blamed[n] == "" {
+			a.blamed[n] = reason
+		}
+	}
+	locate := s.locator(protos)
+	for _, e := range slices.Backward(verdict.Errors) {
+		a.reason = cmp.Or(oneLine(e.Reason), a.reason)
+	}
+	for _, e := range verdict.Errors {
+		if i := locate(e); i >= 0 {
+			blame(i, cmp.Or(oneLine(e.Reason), a.reason))
+		}
+	}
+	// Beside an error the groups add nothing sure: they can be cut at an index
+	// into a body, or at any node that omits an optional input.
+	if len(verdict.Errors) == 0 && len(verdict.Groups) > 0 {
+		proposed := setOf(slices.Concat(verdict.Groups...))
+		for i := range protos {
+			if !proposed[i] {
+				blame(i, "the parser left it out of the subgraphs that it supports")
+			}
+		}
+	}
+	// A refused constant takes its users with it, since each would get a copy.
+	for _, p := range protos {
+		if n := s.byProto[p]; n != nil && a.blamed[n] == "" {
+			for _, v := range n.reads {
+				if v.constant() && a.blamed[v.producer] != "" {
+					a.blamed[n] = a.blamed[v.producer]
+				}
+			}
+		}
+	}
+	return a, nil
+}
+
+// locator returns a function that finds the node an error is about, or -1. For
+// an error inside a body or a function, the parser's index counts in there.
+func (s *splitter) locator(protos []*onnx.NodeProto) func(NodeError) int {
+	type key struct{ name, op string }
+	owners := map[key]int{} // -1 where several nodes match
+	for i, p := range protos {
+		for _, inner := range s.within(p) {
+			for _, k := range []key{{nodeName(inner), inner.GetOpType()}, {nodeName(inner), ""}} {
+				if owner, taken := owners[k]; taken && owner != i {
+					owners[k] = -1
+				} else {
+					owners[k] = i
+				}
+			}
+		}
+	}
+	return func(e NodeError) int {
+		// Newer parsers call a node that has no name after its first output.
+		for _, name := range []string{e.Name, strings.TrimPrefix(e.Name, "node_of_")} {
+			if owner, ok := owners[key{name, e.Op}]; ok && owner >= 0 && name != "" {
+				return owner
+			}
+		}
+		if e.Index >= 0 && e.Index < len(protos) && (e.Op == "" || e.Op == protos[e.Index].GetOpType()) {
+			return e.Index
+		}
+		return -1
+	}
+}
+
+func oneLine(s string) string { return strings.Join(strings.Fields(s), " ") }
+
+func setOf[T comparable](items []T) map[T]bool {
+	set := make(map[T]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}

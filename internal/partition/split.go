@@ -1,0 +1,177 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/puretrt/puretrt/internal/onnx"
+)
+
+// splitter holds the state of one Split. Nodes only ever move from TensorRT to
+// the fallback, which is why it ends.
+type splitter struct {
+	*graph
+	Options
+	inferred bool
+	accepted map[string]bool // runs that the judge has passed, by run.key
+}
+
+// Split divides a model into parts, in the order in which they must run. A
+// model that TensorRT takes whole costs one call of the judge and comes back as
+// itself. Otherwise nodes that no output needs are dropped, and each TensorRT
+// part has been passed by the judge as it is returned.
+func Split(ctx context.Context, model *onnx.Model, options Options) ([]Part, error) {
+	g, err := newGraph(model, options.ExcludeOps)
+	if err != nil {
+		return nil, err
+	}
+	s := &splitter{graph: g, Options: options, accepted: map[string]bool{}}
+	round := 1
+	if s.markObvious() {
+		a, err := s.ask(ctx, model)
+		if err != nil {
+			return nil, err
+		}
+		if a.supported {
+			whole := []run{{TensorRT, s.work}}
+			s.dropSmall(whole)
+			if s.NoFallback && whole[0].backend == Fallback {
+				return nil, s.unsupported()
+			}
+			return []Part{{Backend: whole[0].backend, Nodes: describe(s.work), Model: model}}, nil
+		}
+		s.reject(a.blamed)
+		round++
+	}
+	s.propagate()
+
+	runs, err := s.refine(ctx, round)
+	if err != nil {
+		return nil, err
+	}
+	s.dropSmall(runs)
+	if s.NoFallback && s.uses(Fallback) {
+		return nil, s.unsupported()
+	}
+	return s.parts(merge(runs))
+}
+
+// refine proposes runs until the judge passes all of those meant for TensorRT.
+func (s *splitter) refine(ctx context.Context, round int) ([]run, error) {
+	limit := cmp.Or(s.MaxIterations, DefaultMaxIterations)
+	for ; ; round++ {
+		if s.NoFallback && s.uses(Fallback) {
+			if err := s.scan(ctx, s.work); err != nil {
+				return nil, err
+			}
+			return nil, s.unsupported()
+		}
+		if round > limit {
+			for _, n := range s.work {
+				n.demote(fmt.Sprintf("partitioning did not finish within the limit of %d iterations (trt_max_partition_iterations)", limit))
+			}
+		}
+		runs, err := s.settle(ctx)
+		if err != nil {
+			return nil, err
+		}
+		done := true
+		for _, r := range runs {
+			if r.backend != TensorRT || s.accepted[r.key()] {
+				continue
+			}
+			ok, err := s.verify(ctx, r.nodes)
+			if err != nil {
+				return nil, err
+			}
+			s.accepted[r.key()] = ok
+			done = done && ok
+		}
+		if done {
+			return runs, nil
+		}
+	}
+}
+
+// markObvious demotes what needs no parser to be ruled out, and tells whether
+// the model is worth showing to the judge as it is.
+func (s *splitter) markObvious() (whole bool) {
+	whole = len(s.work) > 0
+	for _, n := range s.nodes {
+		for _, inner := range s.within(n.proto) {
+			if !slices.Contains(s.ExcludeOps, inner.GetOpType()) {
+				continue
+			}
+			if inner == n.proto {
+				n.demote("excluded by trt_op_types_to_exclude")
+			} else {
+				n.demote("holds a " + inner.GetOpType() + " node, which is excluded by trt_op_types_to_exclude")
+			}
+		}
+		whole = whole && n.backend == TensorRT
+	}
+	for _, v := range s.inputs {
+		// The parser would take an input of unknown rank for a scalar.
+		if why := s.unfitInput(v); why != "" {
+			whole = false
+			for _, n := range v.consumers {
+				n.demote(why)
+			}
+		}
+	}
+	for _, v := range s.outputs {
+		switch why := s.unfitOutput(v); {
+		case v.producer == nil: // the parser renames an input that is also an output
+			whole = false
+		case why != "":
+			whole = false
+			if v.typ.known {
+				v.producer.demote(why)
+			}
+		}
+	}
+	return whole
+}
+
+func (s *splitter) dropSmall(runs []run) {
+	for i, r := range runs {
+		if r.backend != TensorRT || len(r.nodes) >= s.MinSubgraphSize {
+			continue
+		}
+		runs[i].backend = Fallback
+		for _, n := range r.nodes {
+			n.demote(fmt.Sprintf("its partition of %d nodes is smaller than the minimum of %d (trt_min_subgraph_size)",
+				len(r.nodes), s.MinSubgraphSize))
+		}
+	}
+}
+
+func (s *splitter) uses(b Backend) bool {
+	return slices.ContainsFunc(s.work, func(n *node) bool { return n.backend == b })
+}
+
+func (s *splitter) unsupported() error {
+	return &UnsupportedError{describe(slices.DeleteFunc(slices.Clone(s.work), func(n *node) bool { return n.backend != Fallback }))}
+}
+
+func (s *splitter) parts(runs []run) ([]Part, error) {
+	var errs []error
+	parts := make([]Part, len(runs))
+	for i, r := range runs {
+		inputs, outputs := edges(r.nodes)
+		parts[i] = Part{Backend: r.backend, Nodes: describe(r.nodes), Model: s.extract(r.nodes, inputs, outputs)}
+		for _, v := range inputs {
+			if r.backend == Fallback && v.producer != nil && !v.typ.known {
+				errs = append(errs, fmt.Errorf("the type of %q, an output of node %q, cannot be inferred: add it to the model's value_info",
+					v.name, v.producer.name()))
+			}
+		}
+	}
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
+	}
+	return parts, nil
+}
