@@ -25,16 +25,25 @@ type family struct {
 type variant struct {
 	release version
 	class   string
+	// prefix, if not zero, overrules a header that the shipped library
+	// contradicts: the library has this many slots of the family's layout.
+	prefix int
+}
+
+func (f family) hasVariant(release version, class string) bool {
+	return slices.ContainsFunc(f.variants, func(v variant) bool { return v.release == release && v.class == class })
 }
 
 // families are in order within a major version: each runs until the next begins.
 var families = []family{
 	{name: "8", line: "8", first: version{8, 5, 0}, variants: []variant{
-		{version{8, 6, 0}, "IPluginRegistry"},
-		{version{8, 6, 0}, "IParser"},
+		{release: version{8, 6, 0}, class: "IPluginRegistry"},
+		// The parser's 8.6-EA header puts five flag methods before the destructor.
+		// The vtable in the 8.6.0 library has the destructor there, and no flag methods.
+		{release: version{8, 6, 0}, class: "IParser", prefix: 12},
 	}},
 	{name: "10", line: "10", first: version{10, 0, 0}, variants: []variant{
-		{version{10, 8, 0}, "VNetworkDefinition"},
+		{release: version{10, 8, 0}, class: "VNetworkDefinition"},
 	}},
 	{name: "11", line: "11", first: version{11, 0, 0}},
 	{name: "rtx-1.3", line: "rtx", first: version{1, 3, 0}},

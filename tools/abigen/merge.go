@@ -50,7 +50,7 @@ func merge(f family, releases []*release) (*table, error) {
 		maps.Copy(fromParser, r.parser)
 		unseen := func(name string) bool { return fromParser[name] && !r.hasParser }
 		for _, name := range sortedKeys(t.classes, r.vtables) {
-			if !unseen(name) && !slices.Contains(f.variants, variant{r.version, name}) {
+			if !unseen(name) && !f.hasVariant(r.version, name) {
 				t.mergeClass(name, r, fail)
 			}
 		}
@@ -58,6 +58,11 @@ func merge(f family, releases []*release) (*table, error) {
 			if !unseen(name) {
 				t.mergeEnum(name, r, fail)
 			}
+		}
+	}
+	for _, v := range f.variants {
+		if v.prefix > len(t.classes[v.class]) {
+			errs = append(errs, fmt.Errorf("%s has fewer than the %d slots that the variant for %s takes", v.class, v.prefix, v.release))
 		}
 	}
 	if len(errs) > 0 {
@@ -107,6 +112,17 @@ func (t *table) mergeEnum(name string, r *release, fail func(string, ...any)) {
 		rows = append(rows, enumRow{v, r.version})
 	}
 	t.enums[name] = rows
+}
+
+func (t *table) variantSlots(v variant, r *release) []slot {
+	if v.prefix == 0 {
+		return r.vtables[v.class]
+	}
+	var slots []slot
+	for _, row := range t.classes[v.class][:v.prefix] {
+		slots = append(slots, slot{row.signature, row.msvcFirst})
+	}
+	return slots
 }
 
 func sortedKeys[A, B any](a map[string]A, b map[string]B) []string {
@@ -169,7 +185,7 @@ func (t *table) format() []byte {
 		for _, v := range t.family.variants {
 			if v.release == r.version {
 				b = fmt.Appendf(b, "\nclass %s only %s\n", v.class, v.release)
-				for i, s := range r.vtables[v.class] {
+				for i, s := range t.variantSlots(v, r) {
 					writeRow(i, slotRow{slot: s, since: r.version, msvcFirst: s.msvc})
 				}
 			}
