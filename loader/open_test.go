@@ -28,9 +28,7 @@ func alone(t *testing.T) string {
 	if os.Getenv(marker) != "" {
 		return isolate(t)
 	}
-	// PURETRT_TEST_EXEC names the emulator, if this binary runs in one.
-	args := append(strings.Fields(os.Getenv("PURETRT_TEST_EXEC")), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd := exec.Command(args[0], args[1:]...)
+	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), marker+"=1", "LD_LIBRARY_PATH=")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -206,8 +207,7 @@ func TestKilledThenRaced(t *testing.T) {
 	}
 	s := newShelf(t)
 	s.addRTX("1.7.1")
-	args := append(strings.Fields(os.Getenv("PURETRT_TEST_EXEC")), os.Args[0], "-test.run=^"+t.Name()+"$")
-	cmd := exec.Command(args[0], args[1:]...)
+	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), marker+"=1")
 	out, err := cmd.CombinedOutput()
 	require.ErrorContains(t, err, "killed", "%s", out)
@@ -250,6 +250,15 @@ func TestRequirements(t *testing.T) {
 	for _, name := range []string{"", "9", "rtx==", "rtx==1.8", "rtx==1.2", "10==11.0", "rtx==1.4 --pre", "rtx>=1.4"} {
 		_, err := Install(t.Context(), []string{name}, nil)
 		assert.ErrorIs(t, err, ErrBadName, name)
+	}
+}
+
+func TestRTXBoundsFollowTheVersionPolicy(t *testing.T) {
+	r, err := parse("rtx", 0)
+	require.NoError(t, err)
+	for minor := range 20 {
+		_, err := abi.Resolve(abi.Version{Line: abi.LineRTX, Major: 1, Minor: minor}, false)
+		assert.Equal(t, err == nil, r.accepts(fmt.Sprint("1.", minor, ".0")), "RTX 1.%d", minor)
 	}
 }
 

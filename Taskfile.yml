@@ -1,0 +1,184 @@
+# Run these with the pinned Task: go -C tools tool task NAME
+version: "3"
+
+set: [errexit, nounset, pipefail]
+silent: true
+run: once
+
+vars:
+  ZIG_VERSION: 0.17.1
+  RUFF_VERSION: 0.17.8
+  MYPY_VERSION: 2.5.0
+  TEST_LIBS: rtx==1.4 rtx==1.7 10-lean==10.16 10-dispatch==10.16 11-lean==11.4 cuda==13 onnxruntime==1.32
+
+  # Whatever the tasks download or build, other than the demo's libraries, goes in this ignored folder.
+  TOOLS: "{{.ROOT_DIR}}/.tools"
+  ZIG_DIR: "{{.TOOLS}}/python/zig-{{.ZIG_VERSION}}"
+  PURETRT: CGO_ENABLED=0 go run ./cmd/puretrt
+
+  # ./... stops at a nested go.mod, so each task visits every module.
+  MODULES:
+    sh: find . \( -name '.?*' -o -name testdata \) -prune -o -name go.mod -exec dirname {} \; | sort
+
+  # The tests get the pinned libraries, then the user's, and a cache folder that is not the user's.
+  TEST_ENV: |
+    for dir in {{q .TOOLS}}/libs/lib/*; do PURETRT_LIB_PATH="$dir:${PURETRT_LIB_PATH:-}"; done
+    export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/test-cache PYTHONPATH={{q .ZIG_DIR}}
+    rm -rf {{q .TOOLS}}/test-cache
+
+tasks:
+  default:
+    cmd: "{{q .TASK_EXE}} --list"
+
+  demo:
+    desc: Install the libraries, get all-MiniLM-L6-v2 and run it
+    deps: [demo:model]
+    cmds:
+      - "{{.PURETRT}} install"
+      - >-
+        {{.PURETRT}} build .tools/demo/minilm.onnx -o .tools/demo/minilm.plan
+        --set trt_profile_min_shapes=input_ids:1x1,attention_mask:1x1,token_type_ids:1x1
+        --set trt_profile_opt_shapes=input_ids:1x32,attention_mask:1x32,token_type_ids:1x32
+        --set trt_profile_max_shapes=input_ids:8x128,attention_mask:8x128,token_type_ids:8x128
+
+  demo:model:
+    internal: true
+    status: [test -f .tools/demo/minilm.onnx]
+    cmd: |
+      echo "Downloading Xenova/all-MiniLM-L6-v2 (90 MB)" >&2
+      mkdir -p .tools/demo
+      python3 -c 'import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])' \
+        "${HF_ENDPOINT:-https://huggingface.co}/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx" .tools/demo/partial
+      mv .tools/demo/partial .tools/demo/minilm.onnx
+
+  test:
+    desc: Install what the tests need and run them, listing each skip and its reason. Flags for go test follow --
+    cmd:
+      task: go-test
+      vars: { ENV: CGO_ENABLED=0 }
+
+  test:race:
+    desc: Run the tests under the race detector, which needs cgo
+    cmd:
+      task: go-test
+      vars: { ENV: CGO_ENABLED=1, FLAGS: -race -short }
+
+  test:static:
+    desc: Test that a puretrt_static build refuses to load libraries
+    cmd: CGO_ENABLED=0 go test -tags puretrt_static ./loader
+
+  test:arm64:
+    desc: Run the tests for linux/arm64 under qemu-user (Debian - qemu-user, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross)
+    cmd:
+      task: go-test
+      vars:
+        ENV: CGO_ENABLED=0 GOARCH=arm64 CC=aarch64-linux-gnu-gcc
+        FLAGS: -short -exec {{q .ROOT_DIR}}/.ci/qemu-exec
+        EXCEPT: ./tools
+
+  go-test:
+    internal: true
+    run: always
+    deps: [libs, zig, gotestsum]
+    cmd: |
+      {{.TEST_ENV}}
+      failed=
+      for module in {{.MODULES | splitLines | join " "}}; do
+        if [ "$module" = "{{.EXCEPT}}" ]; then continue; fi
+        echo "== go test $module ({{.ENV}})"
+        (cd "$module" && {{.ENV}} {{q .TOOLS}}/bin/gotestsum -- -timeout 20m {{.FLAGS}} {{.CLI_ARGS}} ./...) || failed="$failed $module"
+      done
+      if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
+
+  lint:
+    desc: Run golangci-lint, go vet, ruff and mypy
+    cmds:
+      - task: lint:go
+      - task: lint:python
+
+  lint:go:
+    desc: Run golangci-lint and go vet
+    deps: [golangci-lint]
+    cmds:
+      - for: { var: MODULES }
+        cmd: |
+          echo "== lint {{.ITEM}}"
+          cd {{.ITEM}}
+          export CGO_ENABLED=0
+          {{q .TOOLS}}/bin/golangci-lint run ./...
+          go vet ./...
+      - CGO_ENABLED=0 {{q .TOOLS}}/bin/golangci-lint run --build-tags puretrt_static ./loader/... ./internal/native/...
+
+  lint:python:
+    desc: Run ruff and mypy
+    vars:
+      DIR: "{{.TOOLS}}/python/ruff-{{.RUFF_VERSION}}-mypy-{{.MYPY_VERSION}}"
+      FILES:
+        sh: find . -name '.?*' -prune -o -name '*.py' -print | sort | tr '\n' ' '
+    status: ['test -z "{{.FILES}}"']
+    cmds:
+      - task: pip
+        vars: { DIR: "{{.DIR}}", PACKAGES: "ruff=={{.RUFF_VERSION}} mypy=={{.MYPY_VERSION}}" }
+      - "{{q .DIR}}/bin/ruff check --no-cache {{.FILES}}"
+      # One at a time, because scripts in different folders may share a name.
+      - for: { var: FILES }
+        cmd: >-
+          PYTHONPATH={{q .DIR}} python3 -m mypy --cache-dir .tools/mypy
+          --disallow-untyped-defs --ignore-missing-imports --no-site-packages {{.ITEM}}
+
+  cross:
+    desc: Compile for linux/arm64, Windows and macOS, and with the tag puretrt_static
+    cmds:
+      - for: { var: MODULES }
+        cmd: |
+          if [ {{.ITEM}} = ./tools ]; then exit; fi
+          echo "== cross-build {{.ITEM}}"
+          cd {{.ITEM}}
+          export CGO_ENABLED=0
+          GOOS=linux GOARCH=arm64 go build ./...
+          GOOS=windows GOARCH=amd64 go build ./...
+          GOOS=darwin GOARCH=arm64 go build ./...
+          go build -tags puretrt_static ./...
+
+  shim:
+    desc: Rebuild the shim in capi/prebuilt
+    deps: [zig]
+    cmd: PYTHONPATH={{q .ZIG_DIR}} ZIG='python3 -m ziglang' capi/build.sh capi/prebuilt
+
+  shim:check:
+    desc: Check that capi/prebuilt is, byte for byte, what its source builds
+    deps: [zig]
+    cmd: |
+      rm -rf .tools/shim
+      PYTHONPATH={{q .ZIG_DIR}} ZIG='python3 -m ziglang' capi/build.sh .tools/shim
+      diff -rq capi/prebuilt .tools/shim || { echo "capi/prebuilt is out of date: run the task shim" >&2; exit 1; }
+      echo "capi/prebuilt matches its source"
+
+  libs:
+    desc: Install the real libraries that the tests use in .tools/libs
+    cmd: PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install {{.TEST_LIBS}}
+
+  zig:
+    internal: true
+    cmd:
+      task: pip
+      vars: { DIR: "{{.ZIG_DIR}}", PACKAGES: "ziglang=={{.ZIG_VERSION}}" }
+
+  # --target needs no virtual environment and leaves the user's Python alone.
+  pip:
+    internal: true
+    run: when_changed
+    status: ["test -d {{q .DIR}}"]
+    cmd: |
+      echo "Installing {{.PACKAGES}}" >&2
+      rm -rf {{q .DIR}}.partial
+      PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-compile --target {{q .DIR}}.partial {{.PACKAGES}}
+      mv {{q .DIR}}.partial {{q .DIR}}
+
+  gotestsum:
+    internal: true
+    cmd: CGO_ENABLED=0 GOBIN={{q .TOOLS}}/bin go -C tools install gotest.tools/gotestsum
+
+  golangci-lint:
+    internal: true
+    cmd: CGO_ENABLED=0 GOBIN={{q .TOOLS}}/bin go -C tools install github.com/golangci/golangci-lint/v2/cmd/golangci-lint
