@@ -1,0 +1,48 @@
+package cuda
+
+import (
+	"errors"
+
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+// Graph is recorded work that can be launched again at little cost. It fixes
+// every address and size, and keeps the memory that it uses alive.
+type Graph struct{ owned }
+
+// Capture records the work that record queues on s, without running it. record
+// must not wait or allocate, and no other goroutine may use s meanwhile.
+func (s *Stream) Capture(record func() error) (*Graph, error) {
+	h := native.HandleOf(s)
+	if err := h.Enter(); err != nil {
+		return nil, err
+	}
+	defer h.Leave()
+
+	// What the stream comes to hold during the capture belongs to the graph.
+	earlier := h.TakeHeld()
+	ptr, err := native.Capture(h.Scope, h.Ptr, record)
+	used := h.TakeHeld()
+	h.Hold(earlier...)
+	var g *Graph
+	if err == nil {
+		g = &Graph{}
+		g.owned = native.Own(g, native.NewHandle("graph", ptr, h.Scope, destructor(h.Scope, "a graph", native.GraphExecDestroy, ptr), used...))
+	}
+	return g, errors.Join(err, native.ReleaseAll(append(earlier, used...)))
+}
+
+// Launch queues the graph's work.
+func (s *Stream) Launch(g *Graph) error {
+	h := native.HandleOf(g)
+	return s.queue("launch a graph", func(c *native.Call, stream native.Ptr) error {
+		err := s.sameDevice("graph", h)
+		if err == nil {
+			native.GraphLaunch.Call(c, h.Ptr, stream)
+		}
+		return err
+	}, h)
+}
+
+// Close destroys the graph, once no queued launch uses it.
+func (g *Graph) Close() error { return native.HandleOf(g).Close() }

@@ -1,0 +1,9 @@
+package native
+
+// Package trt sets these when it is initialised, so that trt/builder can use
+// them although trt does not export them.
+var (
+	// NewHostMemory takes over an IHostMemory that c has just returned, and gives a
+	// *trt.HostMemory. It retains parent, which owns the scope.
+	NewHostMemory func(c *Call, ptr Ptr, parent *Handle) (any, error)
+)

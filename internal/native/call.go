@@ -1,0 +1,245 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+)
+
+// maxLogLines bounds what one operation keeps of a library that complains without end.
+const maxLogLines = 64
+
+// Call is one operation: any number of native calls by one goroutine, with the
+// log that they caused. After a call that could not be made, further ones do
+// nothing and return zero, so a sequence needs one check of [Call.Err] at its end.
+type Call struct {
+	frame frame // first, because callbacks come back with its address
+	entry [1]uintptr
+
+	scope *Scope
+	op    string
+	quiet bool
+	mark  uint64 // the scope's count of stray reports when the operation began
+
+	err   error // why a call could not be made
+	cause error // what a callback knows, should the operation fail
+	code  string
+	log   []LogLine
+
+	args int
+	keep [8]unsafe.Pointer
+	text []byte // this call's C strings
+}
+
+// Calls live on the heap, where nothing moves, so native code may hold their address during a call.
+var calls = sync.Pool{New: func() any {
+	c := &Call{text: make([]byte, 0, 256)}
+	c.entry[0] = uintptr(unsafe.Pointer(&c.frame))
+	return c
+}}
+
+// Begin starts an operation, which op names in errors. It must be ended with [Call.End].
+func (s *Scope) Begin(op string) *Call {
+	c := calls.Get().(*Call)
+	c.scope, c.op, c.mark = s, op, s.strayCount.Load()
+	c.frame.setDevice, c.frame.device, c.frame.logLevel = s.setDevice, int64(s.Device), s.logLevel
+	return c
+}
+
+// End finishes the operation.
+func (c *Call) End() {
+	c.Reset()
+	c.scope, c.quiet = nil, false
+	calls.Put(c)
+}
+
+// Quiet keeps the operation's warnings and errors out of the user's log, for a
+// failure that is expected or reported another way.
+func (c *Call) Quiet() *Call {
+	c.quiet = true
+	return c
+}
+
+// Try makes calls quietly and returns their error, which the operation then
+// forgets. It is for what may fail without failing the operation.
+func (c *Call) Try(calls func()) error {
+	quiet, err, cause, code, log := c.quiet, c.err, c.cause, c.code, c.log
+	defer func() { c.quiet, c.err, c.cause, c.code, c.log = quiet, err, cause, code, log }()
+	c.Quiet().Reset()
+	calls()
+	return c.Err()
+}
+
+// Reset forgets the failures so far, so that another way can be tried.
+func (c *Call) Reset() { c.err, c.cause, c.code, c.log = nil, nil, "", nil }
+
+// Lib returns the library being called.
+func (c *Call) Lib() *Library { return c.scope.Lib }
+
+// Abort makes the operation fail with err, unless it has failed already.
+func (c *Call) Abort(err error) {
+	if c.err == nil {
+		c.err = err
+	}
+}
+
+// Failed reports whether a call could not be made or TensorRT reported an error.
+func (c *Call) Failed() bool {
+	return c.err != nil || slices.ContainsFunc(c.log, func(l LogLine) bool { return l.Level >= slog.LevelError })
+}
+
+// Err returns nil unless the operation [Call.Failed].
+func (c *Call) Err() error {
+	if !c.Failed() {
+		return nil
+	}
+	return c.Fail(nil)
+}
+
+// Check returns nil if a call that answers with a bool or a pointer succeeded.
+func (c *Call) Check(ok bool) error {
+	if ok && c.err == nil {
+		return nil
+	}
+	return c.Fail(nil)
+}
+
+// Fail returns the operation's error, with an optional cause.
+func (c *Call) Fail(cause error) error {
+	if c.scope.Lib == nil {
+		return fmt.Errorf("%s: %w", c.op, oneLine(c.err, cause))
+	}
+	e := &Error{Op: c.op, Line: c.scope.Lib.Version.Line, Code: c.code, Log: slices.Clone(c.log)}
+	blamed := c.scope.addStrays(e, c.mark)
+	if c.cause != nil {
+		blamed = c.cause
+	}
+	e.Err = oneLine(c.err, blamed, cause)
+	if e.Err == nil {
+		e.Err = cudaCause(e.Log)
+	}
+	return e
+}
+
+// Log returns the warnings and errors so far.
+func (c *Call) Log() []LogLine { return c.log }
+
+func oneLine(errs ...error) (all error) {
+	for _, err := range errs {
+		switch {
+		case err == nil || errors.Is(all, err):
+		case all == nil:
+			all = err
+		default:
+			all = fmt.Errorf("%w: %w", all, err)
+		}
+	}
+	return all
+}
+
+// cudaCause recognises running out of memory, which TensorRT reports in words alone.
+func cudaCause(log []LogLine) error {
+	for _, line := range log {
+		text := strings.ToLower(line.Text)
+		if line.Level >= slog.LevelError && (strings.Contains(text, "out of memory") || strings.Contains(text, "outofmemory")) {
+			return ErrOutOfMemory
+		}
+	}
+	return nil
+}
+
+// start prepares a call of fn, and reports whether it may be made.
+func (c *Call) start(fn Ptr) bool {
+	c.frame.fn, c.frame.form, c.frame.arg = fn, formWords, [8]uintptr{}
+	c.args, c.text = 0, c.text[:0]
+	return c.err == nil
+}
+
+func (c *Call) word(w uintptr) {
+	c.frame.arg[c.args] = w
+	c.args++
+}
+
+func (c *Call) pointer(p unsafe.Pointer) {
+	c.keep[c.args] = p
+	c.word(uintptr(p))
+}
+
+func (c *Call) string(s string) {
+	if strings.IndexByte(s, 0) >= 0 {
+		c.Abort(fmt.Errorf("%q holds a NUL character", strings.Clone(s)))
+	}
+	at := len(c.text)
+	c.text = append(append(c.text, s...), 0)
+	c.pointer(unsafe.Pointer(&c.text[at]))
+}
+
+func (c *Call) dims(d *Dims, byValue bool) {
+	if d.Shape() == nil {
+		c.Abort(fmt.Errorf("a shape has %d dimensions, and TensorRT takes at most %d", d.Rank, MaxRank))
+	}
+	big := unsafe.Pointer(&c.frame.big)
+	if c.scope.Lib.dims32 {
+		narrow := dims32{rank: d.Rank}
+		for i, n := range d.Shape() {
+			if narrow.d[i] = int32(n); n > math.MaxInt32 || n < math.MinInt32 {
+				c.Abort(fmt.Errorf("dimension %d is too large for %s, whose dimensions have 32 bits", n, Describe(c.Lib().Version)))
+			}
+		}
+		*(*dims32)(big) = narrow
+	} else {
+		c.frame.big = *d
+	}
+	if !byValue {
+		c.pointer(big)
+	}
+}
+
+// invoke makes the prepared call, and reports whether it did.
+func (c *Call) invoke() bool {
+	if c.err == nil {
+		if status := int32(CallC(shim.call, c.entry[:]...)); status != 0 {
+			c.err = fmt.Errorf("select GPU %d: %w", c.scope.Device, cudaError(status))
+		}
+	}
+	clear(c.keep[:c.args])
+	return c.err == nil
+}
+
+// Func calls a C function of integers and native pointers.
+func (c *Call) Func(fn Ptr, args ...uintptr) uintptr {
+	if !c.start(fn) {
+		return 0
+	}
+	copy(c.frame.arg[:], args)
+	if !c.invoke() {
+		return 0
+	}
+	return c.frame.result
+}
+
+// Run makes the steps in one native call, and reports whether all succeeded. A
+// CUDA failure becomes the operation's error.
+func (c *Call) Run(steps []Step) bool {
+	if !c.start(shim.steps) {
+		return false
+	}
+	c.pointer(Data(steps))
+	c.word(uintptr(len(steps)))
+	if !c.invoke() {
+		return false
+	}
+	status := int32(c.frame.result)
+	if status > 0 {
+		c.Abort(cudaError(status))
+	}
+	return status == 0
+}
+
+// Destroy runs the deleting destructor of a public object that is not a parser.
+func (c *Call) Destroy(obj Ptr) { c.Func(Word(Word(obj, 0), 1), obj) }

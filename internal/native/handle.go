@@ -1,0 +1,232 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// Handle owns one native object. The user's Close ends the user's access; the
+// object itself goes when its children have gone too. That is what makes any
+// order of Close calls safe.
+type Handle struct {
+	Ptr   Ptr
+	Scope *Scope
+
+	kind    string
+	destroy func() error
+	refs    atomic.Int32
+
+	users   atomic.Int64 // calls in progress, plus closedBit
+	drained chan struct{}
+	closing sync.Once
+
+	mu      sync.Mutex
+	parents []*Handle
+	held    map[*Handle]struct{}
+}
+
+const closedBit = 1 << 62
+
+var (
+	liveMu sync.Mutex
+	live   = map[string]int{}
+)
+
+func count(kind string, n int) {
+	liveMu.Lock()
+	defer liveMu.Unlock()
+	if live[kind] += n; live[kind] == 0 {
+		delete(live, kind)
+	}
+}
+
+// Live counts the native objects that exist, by kind.
+func Live() map[string]int {
+	liveMu.Lock()
+	defer liveMu.Unlock()
+	return maps.Clone(live)
+}
+
+// NewHandle owns ptr and retains its parents, of which any may be nil. The
+// caller must have entered or retained each parent. A nil destroy does nothing.
+func NewHandle(kind string, ptr Ptr, scope *Scope, destroy func() error, parents ...*Handle) *Handle {
+	h := &Handle{Ptr: ptr, Scope: scope, kind: kind, destroy: destroy, drained: make(chan struct{}, 1)}
+	h.refs.Store(1)
+	for _, p := range parents {
+		h.Keep(p)
+	}
+	count(kind, 1)
+	return h
+}
+
+// Destructor returns a destroy function for an ordinary TensorRT object.
+func (s *Scope) Destructor(obj Ptr) func() error {
+	return func() error {
+		c := s.Begin("destroy")
+		defer c.End()
+		c.Destroy(obj)
+		return c.Err()
+	}
+}
+
+// Keep makes p, which may be nil, one more parent of h.
+func (h *Handle) Keep(p *Handle) {
+	if p != nil {
+		p.Retain()
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.parents = append(h.parents, p)
+	}
+}
+
+// Enter starts a use by the user. It fails after Close, and Close waits for its [Handle.Leave].
+func (h *Handle) Enter() error {
+	if h == nil {
+		return errors.New("use of a nil or zero object")
+	}
+	if h.users.Add(1)&closedBit != 0 {
+		h.Leave()
+		return fmt.Errorf("%s: %w", h.kind, ErrClosed)
+	}
+	return nil
+}
+
+// Leave ends a use.
+func (h *Handle) Leave() {
+	if h.users.Add(-1) == closedBit {
+		select {
+		case h.drained <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Do runs one operation on the object, between Enter and Leave. It returns fn's
+// error, or else the operation's own.
+func (h *Handle) Do(op string, fn func(c *Call) error) error {
+	if err := h.Enter(); err != nil {
+		return fmt.Errorf("%s: %w", op, err)
+	}
+	defer h.Leave()
+	c := h.Scope.Begin(op)
+	defer c.End()
+	if err := fn(c); err != nil {
+		return err
+	}
+	return c.Err()
+}
+
+// Retain keeps the native object alive until a matching Release.
+func (h *Handle) Retain() { h.refs.Add(1) }
+
+// Borrow retains an object that the user passed in, unless it is closed.
+func (h *Handle) Borrow() error {
+	if err := h.Enter(); err != nil {
+		return err
+	}
+	h.Retain()
+	h.Leave()
+	return nil
+}
+
+// Release drops a reference, and with the last one destroys the object. h may be nil.
+func (h *Handle) Release() error {
+	if h == nil || h.refs.Add(-1) > 0 {
+		return nil
+	}
+	var err error
+	if h.destroy != nil {
+		err = h.destroy()
+	}
+	count(h.kind, -1)
+	return errors.Join(err, ReleaseAll(h.TakeHeld()), ReleaseAll(h.parents))
+}
+
+// ReleaseAll releases each handle.
+func ReleaseAll(handles []*Handle) (err error) {
+	for _, h := range handles {
+		err = errors.Join(err, h.Release())
+	}
+	return err
+}
+
+// Close waits for the uses in progress and drops the user's reference. It is repeatable.
+func (h *Handle) Close() (err error) {
+	if h == nil {
+		return nil
+	}
+	h.closing.Do(func() {
+		if h.users.Add(closedBit) != closedBit {
+			<-h.drained
+		}
+		err = h.Release()
+	})
+	return err
+}
+
+// Hold retains what work queued on the stream h uses, until the stream is seen to be idle.
+func (h *Handle) Hold(used ...*Handle) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, u := range used {
+		if _, ok := h.held[u]; !ok && u != nil {
+			if h.held == nil {
+				h.held = map[*Handle]struct{}{}
+			}
+			u.Retain()
+			h.held[u] = struct{}{}
+		}
+	}
+}
+
+// TakeHeld hands the references made by Hold to the caller.
+func (h *Handle) TakeHeld() (held []*Handle) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for u := range h.held {
+		held = append(held, u)
+	}
+	clear(h.held)
+	return held
+}
+
+// Owned is embedded, under an unexported alias, by each public type that wraps
+// a handle. It lets this module's packages reach one another's handles and
+// gives users nothing.
+type Owned struct{ h *Handle }
+
+func (o Owned) handle() *Handle { return o.h }
+
+// Owner is a type that embeds [Owned].
+type Owner interface{ handle() *Handle }
+
+// HandleOf returns the handle of a public object, or nil for a nil one.
+func HandleOf[T any, P interface {
+	*T
+	Owner
+}](o P) *Handle {
+	if o == nil {
+		return nil
+	}
+	return o.handle()
+}
+
+// Own returns what owner embeds to wrap h. If owner is collected while open,
+// the leak is logged. Nothing is freed, since views of native memory do not
+// keep their owner alive.
+func Own[T any](owner *T, h *Handle) Owned {
+	runtime.AddCleanup(owner, func(h *Handle) {
+		if h.users.Load()&closedBit == 0 {
+			slog.Warn("puretrt: an object was never closed, and its native memory is lost", "kind", h.kind)
+		}
+	}, h)
+	return Owned{h}
+}
+
+// Lend is Own for a scope alone, as a library has.
+func Lend(s *Scope) Owned { return Owned{&Handle{Scope: s}} }

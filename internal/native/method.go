@@ -1,0 +1,278 @@
+package native
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/puretrt/puretrt/abi"
+)
+
+// Void is the result of a method that has none.
+type Void struct{}
+
+// InterfaceKind is the result of getInterfaceInfo.
+type InterfaceKind string
+
+// Value is a type that methods take or return. Enums are int32. A Ptr is
+// native or pinned memory; an unsafe.Pointer is Go memory that TensorRT does
+// not keep after the call. A null string comes back as "".
+type Value interface {
+	Void | bool | int32 | uint32 | int64 | uint64 | float32 | string | Ptr | unsafe.Pointer | Dims | Weights | InterfaceKind
+}
+
+// kinds returns the table kinds that T can stand for.
+func kinds[T Value]() []string {
+	switch any((*T)(nil)).(type) {
+	case *Void:
+		return []string{"void"}
+	case *bool:
+		return []string{"bool"}
+	case *int32:
+		return []string{"i32"}
+	case *uint32:
+		return []string{"u32"}
+	case *int64:
+		return []string{"i64"}
+	case *uint64:
+		return []string{"u64"}
+	case *float32:
+		return []string{"f32"}
+	case *string:
+		return []string{"str"}
+	case *Dims:
+		return []string{"dims", "&dims"}
+	case *Weights:
+		return []string{"weights"}
+	case *InterfaceKind:
+		return []string{"info"}
+	default:
+		return []string{"ptr", "str"}
+	}
+}
+
+// Method is a virtual method with the signature that its caller expects. A
+// release has the method only if its table agrees on name and signature, so a
+// changed signature is an error and never a crash.
+type Method struct {
+	class, name string
+	result      []string
+	params      [][]string
+	index       int
+}
+
+// declared is complete once every package is initialised.
+var declared []*Method
+
+func declare(class, name string, result []string, params ...[]string) *Method {
+	m := &Method{class, name, result, params, len(declared)}
+	declared = append(declared, m)
+	return m
+}
+
+// Declared lists every method that the linked packages can call.
+func Declared() []*Method { return declared }
+
+func (m *Method) String() string {
+	params := make([]string, len(m.params))
+	for i, p := range m.params {
+		params[i] = p[0]
+	}
+	return fmt.Sprintf("%s::%s(%s) %s", m.class, m.name, strings.Join(params, ", "), m.result[0])
+}
+
+// binding is a method's place in one library.
+type binding struct {
+	slot   int // -1 when absent
+	impl   int // which word of the public object points to the object that has the slot
+	form   form
+	called atomic.Bool
+}
+
+func (m *Method) bind(t *abi.Table) *binding {
+	for _, entry := range t.Vtable(m.class) {
+		if entry.Name != m.name || !slices.Contains(m.result, entry.Result) ||
+			!slices.EqualFunc(m.params, entry.Params, slices.Contains) {
+			continue
+		}
+		if form, ok := formOf(entry, t.DimsBits()); ok {
+			return &binding{slot: entry.Slot, impl: implWord(m.class), form: form}
+		}
+	}
+	return &binding{slot: -1}
+}
+
+// implWord tells the plain virtual classes from those that forward to an
+// implementation. A kind of layer has its own after the one that all layers have.
+func implWord(class string) int {
+	switch {
+	case !strings.HasPrefix(class, "V"):
+		return 0
+	case class != "VLayer" && strings.HasSuffix(class, "Layer"):
+		return 2
+	}
+	return 1
+}
+
+// formOf picks the shim's way to call entry, if it has one.
+func formOf(entry abi.Method, dimsBits int) (form, bool) {
+	params := entry.Params
+	switch {
+	case len(params) == 3 && params[2] == "dims" && dimsBits == 32:
+		return formPassDims32, true
+	case len(params) == 2 && params[1] == "weights":
+		return formPassWeights, true
+	case slices.Equal(params, []string{"f32", "f32"}):
+		return formPassFloats, true
+	case slices.Contains(params, "dims") || slices.Contains(params, "weights") || slices.Contains(params, "f32"):
+		return 0, false
+	case entry.Result == "dims" && dimsBits == 32:
+		return formReturnDims32, len(params) <= 3
+	case entry.Result == "dims":
+		return formReturnDims64, len(params) <= 3
+	case entry.Result == "weights":
+		return formReturnWeights, len(params) <= 1
+	case entry.Result == "info":
+		return formReturnInfo, len(params) == 0
+	case entry.Result == "f32":
+		return formReturnFloat, len(params) <= 1
+	}
+	return formWords, true
+}
+
+func (l *Library) binding(m *Method) *binding {
+	b := l.bindings[m.index].Load()
+	if b == nil {
+		l.bindings[m.index].CompareAndSwap(nil, m.bind(l.Table))
+		b = l.bindings[m.index].Load()
+	}
+	return b
+}
+
+// In reports whether the library has the method.
+func (m *Method) In(l *Library) bool { return l.binding(m).slot >= 0 }
+
+// Called reports whether this process has called the method in the library.
+func (m *Method) Called(l *Library) bool { return l.binding(m).called.Load() }
+
+// Since returns the first release of each line that has the method.
+func (m *Method) Since() (first []abi.Version) {
+	for _, v := range abi.Releases() {
+		if slices.ContainsFunc(first, func(f abi.Version) bool { return f.Line == v.Line }) {
+			continue
+		}
+		if t, err := abi.Resolve(v, false); err == nil && m.bind(t).slot >= 0 {
+			first = append(first, v)
+		}
+	}
+	return first
+}
+
+// locate finds the method's code and receiver, or fails the operation.
+func (m *Method) locate(c *Call, obj Ptr) (fn, this Ptr, f form) {
+	l := c.scope.Lib
+	b := l.binding(m)
+	switch {
+	case c.err != nil:
+	case b.slot < 0:
+		c.err = &UnsupportedError{Feature: abi.Feature(m.name), Version: l.Version, Since: m.Since()}
+	case !Valid(obj):
+		c.err = fmt.Errorf("TensorRT returned no object to call %s on", m.name)
+	default:
+		if !b.called.Load() {
+			b.called.Store(true)
+		}
+		if b.impl > 0 {
+			obj = Word(obj, b.impl)
+		}
+		return Word(Word(obj, 0), b.slot), obj, b.form
+	}
+	return 0, 0, 0
+}
+
+func (m *Method) start(c *Call, obj Ptr) {
+	fn, this, form := m.locate(c, obj)
+	c.start(fn)
+	c.frame.form = form
+	c.word(this)
+}
+
+// Step returns the call of a method that answers with a bool as a step for [Call.Run].
+func (m *Method) Step(c *Call, obj Ptr, arg uintptr) Step {
+	fn, this, _ := m.locate(c, obj)
+	return Step{fn: fn, returnsBool: 1, arg: [5]uintptr{this, arg}}
+}
+
+func push[T Value](c *Call, value T) {
+	switch v := any(&value).(type) {
+	case *bool:
+		c.word(Bool(*v))
+	case *int32:
+		c.word(uintptr(*v))
+	case *uint32:
+		c.word(uintptr(*v))
+	case *int64:
+		c.word(uintptr(*v))
+	case *uint64:
+		c.word(uintptr(*v))
+	case *float32:
+		c.word(uintptr(math.Float32bits(*v)))
+	case *string:
+		c.string(*v)
+	case *Ptr:
+		c.word(*v)
+	case *unsafe.Pointer:
+		c.pointer(*v)
+	case *Dims:
+		c.dims(v, c.frame.form == formPassDims32)
+	case *Weights:
+		*(*Weights)(unsafe.Pointer(&c.frame.big)) = *v
+	}
+}
+
+// finish makes the call and narrows its result, whose upper bits are undefined.
+func finish[T Value](c *Call) (result T) {
+	if !c.invoke() {
+		if d, ok := any(&result).(*Dims); ok {
+			d.Rank = -1
+		}
+		return result
+	}
+	w, big := c.frame.result, unsafe.Pointer(&c.frame.big)
+	switch r := any(&result).(type) {
+	case *bool:
+		*r = uint8(w) != 0
+	case *int32:
+		*r = int32(w)
+	case *uint32:
+		*r = uint32(w)
+	case *int64:
+		*r = int64(w)
+	case *uint64:
+		*r = uint64(w)
+	case *float32:
+		*r = math.Float32frombits(uint32(w))
+	case *string:
+		*r = GoString(w)
+	case *Ptr:
+		*r = w
+	case *Dims:
+		*r = c.scope.Lib.readDims(big)
+	case *Weights:
+		*r = *(*Weights)(big)
+	case *InterfaceKind:
+		*r = InterfaceKind(GoString((*interfaceInfo)(big).kind))
+	}
+	return result
+}
+
+// Bool returns b as a word.
+func Bool(b bool) uintptr {
+	if b {
+		return 1
+	}
+	return 0
+}
