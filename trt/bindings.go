@@ -1,0 +1,200 @@
+package trt
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+var (
+	contextProfile    = native.Method0[int32]("VExecutionContext", "getOptimizationProfile")
+	contextSetProfile = native.Method2[bool, int32, native.Ptr]("VExecutionContext", "setOptimizationProfileAsync")
+)
+
+// Bindings connects an execution context's tensors to memory, and runs it.
+//
+// A tensor is staged by default: [Bindings.Write], [Input] and [Output] give it
+// pinned host memory, and each run moves it to or from the GPU. After
+// [Bindings.Allocate] or [Bindings.Use] it lives in device memory instead, and
+// moves only when it is written or read.
+//
+// Whatever the way, a run first checks every shape against the profile and
+// every buffer against its shape, so the GPU cannot overrun a buffer.
+type Bindings struct {
+	owned
+	*bindings
+}
+
+// BindingsOptions are the options of [NewBindings].
+type BindingsOptions struct {
+	// Profile is the optimization profile, which is selected on the context.
+	Profile int
+	// Stream is the stream that Run uses. It is never destroyed. Nil makes a non-blocking one.
+	Stream *cuda.Stream
+	// Sleep gives up the CPU core while waiting for the GPU. Spinning, the default, has the lower latency.
+	Sleep bool
+	// Grow sizes staging memory for the shapes that are seen. By default an input's
+	// is sized for the profile's largest shape, up to 256 MiB, so that it never moves.
+	Grow bool
+}
+
+// bindings is apart from Bindings so that the context's reference to it does not hide a leak.
+type bindings struct {
+	engine  *Engine
+	context *native.Handle
+	state   *contextState
+	options BindingsOptions
+
+	slots  []*slot
+	byName map[string]*slot
+
+	stream *native.Handle
+	waiter waiter
+	// pending is the stream of an Enqueue that nobody has waited for.
+	pending *native.Handle
+
+	// inferred says that the outputs' shapes follow from the inputs as they are now.
+	inferred bool
+	// ran says that the outputs hold the results of a run, or will once it is waited for.
+	ran   bool
+	steps steps
+	graph graph
+}
+
+// NewBindings returns bindings for a context, which can have one open set at a time. opts may be nil.
+func NewBindings(x *ExecutionContext, opts *BindingsOptions) (*Bindings, error) {
+	var public *Bindings
+	h := native.HandleOf(x)
+	err := h.Do("create bindings", func(c *native.Call) error {
+		if !x.busy.CompareAndSwap(false, true) {
+			return c.Fail(errBusy)
+		}
+		defer x.busy.Store(false)
+		if x.bindings != nil {
+			return c.Fail(errors.New("the execution context already has bindings: close them first"))
+		}
+		b := &bindings{engine: x.engine, context: h, state: x.contextState, byName: map[string]*slot{}}
+		if opts != nil {
+			b.options = *opts
+		}
+		if err := b.open(c); err != nil {
+			return errors.Join(c.Fail(err), b.release())
+		}
+		x.bindings = b
+		public = &Bindings{bindings: b}
+		public.owned = native.Own(public, native.NewHandle("bindings", 0, h.Scope, b.destroy, h))
+		return nil
+	})
+	return public, err
+}
+
+func (b *bindings) open(c *native.Call) error {
+	if err := b.engine.checkProfile(b.options.Profile); err != nil {
+		return err
+	}
+	if err := b.openStream(); err != nil {
+		return err
+	}
+	if profile := int32(b.options.Profile); contextProfile.Call(c, b.context.Ptr) != profile {
+		if !contextSetProfile.Call(c, b.context.Ptr, profile, b.stream.Ptr) {
+			return fmt.Errorf("cannot select profile %d; on line 8, contexts share a profile only if the plan was built with profile sharing", profile)
+		}
+		native.StreamSynchronize.Call(c, b.stream.Ptr)
+	}
+	for _, t := range b.engine.describe(c, b.options.Profile) {
+		if t.Format == "" {
+			return fmt.Errorf("tensor %q: %s", t.Name, strings.Join(t.Diagnostics, "; "))
+		}
+		s := newSlot(t)
+		b.slots, b.byName[t.Name] = append(b.slots, s), s
+	}
+	for _, s := range b.slots {
+		if s.Input && s.Shape.Len() >= 0 {
+			if err := b.setShape(c, s, s.Shape); err != nil {
+				return err
+			}
+		}
+	}
+	return c.Err()
+}
+
+func (b *bindings) openStream() (err error) {
+	stream := b.options.Stream
+	if stream == nil {
+		if stream, err = b.engine.Device().NewStream(); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, stream.Close()) }()
+	}
+	if err := b.engine.borrow("stream", native.HandleOf(stream)); err != nil {
+		return err
+	}
+	b.stream = native.HandleOf(stream)
+	return b.waiter.open(b.engine.Device(), b.options.Sleep)
+}
+
+// destroy runs after the last call on the bindings, but the context may still be in a call of its own.
+func (b *bindings) destroy() error {
+	for !b.state.busy.CompareAndSwap(false, true) {
+		runtime.Gosched()
+	}
+	defer b.state.busy.Store(false)
+	b.state.bindings = nil
+	return b.release()
+}
+
+func (b *bindings) release() (err error) {
+	if b.stream != nil {
+		err = errors.Join(b.settle(), native.Synchronize(b.stream))
+	}
+	b.forgetSteps()
+	for _, s := range b.slots {
+		err = errors.Join(err, b.releaseSlot(s))
+	}
+	return errors.Join(err, b.waiter.close(), b.graph.stream.Close(), b.stream.Release())
+}
+
+// do runs one operation on the bindings. Two at once would mix their inputs up, so the second fails.
+func (b *Bindings) do(op string, fn func(c *native.Call) error) error {
+	return native.HandleOf(b).Do(op, func(c *native.Call) error {
+		if !b.state.busy.CompareAndSwap(false, true) {
+			return c.Fail(errBusy)
+		}
+		defer b.state.busy.Store(false)
+		return fn(c)
+	})
+}
+
+// role says which tensors an operation takes.
+type role string
+
+const (
+	anyTensor    role = "tensor"
+	inputTensor  role = "input"
+	outputTensor role = "output"
+)
+
+// with runs one operation on a tensor.
+func (b *Bindings) with(op string, r role, name string, fn func(c *native.Call, s *slot) error) error {
+	return b.do(op, func(c *native.Call) error {
+		s := b.byName[name]
+		switch {
+		case s != nil && (r == anyTensor || s.Input == (r == inputTensor)):
+			return fn(c, s)
+		case r == anyTensor:
+			return unknown(string(r), name, append(b.engine.Inputs(), b.engine.Outputs()...))
+		}
+		return unknown(string(r), name, b.engine.infos(r == inputTensor))
+	})
+}
+
+// Profile returns the optimization profile that the bindings use.
+func (b *Bindings) Profile() int { return b.options.Profile }
+
+// Close waits for work in flight and frees the memory that the bindings own.
+// Memory given to [Bindings.Use] stays the caller's.
+func (b *Bindings) Close() error { return native.HandleOf(b).Close() }

@@ -1,0 +1,208 @@
+package trt
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+var (
+	engineCreateContext           = native.Method0[native.Ptr]("VCudaEngine", "createExecutionContext")
+	engineCreateContextByStrategy = native.Method1[native.Ptr, int32]("VCudaEngine", "createExecutionContext")
+	engineCreateBareContext       = native.Method0[native.Ptr]("VCudaEngine", "createExecutionContextWithoutDeviceMemory")
+	engineCreateContextByConfig   = native.Method1[native.Ptr, native.Ptr]("VCudaEngine", "createExecutionContextWithRuntimeConfig")
+	engineCreateConfig            = native.Method0[native.Ptr]("VCudaEngine", "createRuntimeConfig")
+	configSetStrategy             = native.Method1[native.Void, int32]("VRuntimeConfig", "setExecutionContextAllocationStrategy")
+	configSetGraphs               = native.Method1[bool, int32]("VRuntimeConfig", "setCudaGraphStrategy")
+
+	contextSetMemory   = native.Method1[native.Void, native.Ptr]("VExecutionContext", "setDeviceMemory")
+	contextSetMemoryV2 = native.Method2[native.Void, native.Ptr, int64]("VExecutionContext", "setDeviceMemoryV2")
+)
+
+// GraphMode says whether [Bindings.Run] uses a CUDA graph, which removes most of the CPU's work from a run.
+type GraphMode int
+
+// The graph modes.
+const (
+	// GraphsAuto replays a graph once shapes repeat, if the engine can be captured.
+	GraphsAuto GraphMode = iota
+	// GraphsOff never captures.
+	GraphsOff
+	// GraphsRequired is like GraphsAuto, but a run fails if the engine cannot be captured.
+	GraphsRequired
+)
+
+// ContextOptions are the options of [Engine.NewExecutionContext].
+type ContextOptions struct {
+	Graphs GraphMode
+	// UserMemory gives the context no scratch memory of its own: see [ExecutionContext.SetMemory].
+	UserMemory bool
+}
+
+// ExecutionContext holds the state of one inference at a time. It is run through [Bindings].
+type ExecutionContext struct {
+	owned
+	engine *Engine
+	*contextState
+}
+
+// contextState is apart from the context so that its destructor does not keep the context from being collected.
+type contextState struct {
+	options ContextOptions
+	busy    atomic.Bool
+	// bindings is the one open set of bindings, which owns the context's shapes and addresses.
+	bindings *bindings
+	memory   *native.Handle
+	// uncapturable holds, by the setting that causes it, each reason why runs cannot be replayed.
+	uncapturable map[string]string
+	// release undoes each setting, by name, once the context is gone.
+	release map[string]func() error
+}
+
+// NewExecutionContext returns a context. opts may be nil. Each has its own scratch
+// memory, so contexts can run side by side.
+func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext, err error) {
+	state := &contextState{uncapturable: map[string]string{}, release: map[string]func() error{}}
+	if opts != nil {
+		state.options = *opts
+	}
+	h := native.HandleOf(e)
+	err = h.Do("create an execution context", func(c *native.Call) error {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		ptr, config := e.createContext(c, state.options)
+		if !native.Valid(ptr) {
+			return errors.Join(c.Fail(nil), config.Release())
+		}
+		// Line 8 logs an error when profile 0 is taken. NewBindings deals with that.
+		c.Reset()
+		e.contexts.Add(1)
+		x = &ExecutionContext{engine: e, contextState: state}
+		x.owned = native.Own(x, native.NewHandle("execution context", ptr, h.Scope, func() error {
+			defer e.contexts.Add(-1)
+			err := h.Scope.Destructor(ptr)()
+			for _, release := range state.release {
+				err = errors.Join(err, release())
+			}
+			return errors.Join(err, config.Release())
+		}, h))
+		return nil
+	})
+	return x, err
+}
+
+// createContext also returns the runtime configuration, if it needed one, which must outlive the context.
+func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr, config *native.Handle) {
+	h := native.HandleOf(e)
+	strategy := func() int32 {
+		if o.UserMemory {
+			return c.Enum("ExecutionContextAllocationStrategy", "kUSER_MANAGED")
+		}
+		return c.Enum("ExecutionContextAllocationStrategy", "kSTATIC")
+	}
+	switch {
+	case e.Library().Has(abi.FeatureOwnGraphs):
+		ptr := engineCreateConfig.Call(c, h.Ptr)
+		if !native.Valid(ptr) {
+			return 0, nil
+		}
+		config = native.NewHandle("runtime configuration", ptr, h.Scope, h.Scope.Destructor(ptr))
+		configSetStrategy.Call(c, ptr, strategy())
+		if o.Graphs != GraphsOff && !configSetGraphs.Call(c, ptr, c.Enum("CudaGraphStrategy", "kWHOLE_GRAPH_CAPTURE")) {
+			return 0, config
+		}
+		return engineCreateContextByConfig.Call(c, h.Ptr, ptr), config
+	case o.UserMemory && engineCreateBareContext.In(c.Lib()):
+		// The older call is also the one that a version-compatible plan's own runtime knows.
+		return engineCreateBareContext.Call(c, h.Ptr), nil
+	case engineCreateContext.In(c.Lib()):
+		return engineCreateContext.Call(c, h.Ptr), nil
+	}
+	return engineCreateContextByStrategy.Call(c, h.Ptr, strategy()), nil
+}
+
+// Engine returns the engine that the context is from.
+func (x *ExecutionContext) Engine() *Engine { return x.engine }
+
+var errBusy = errors.New("the execution context is in use by another goroutine: give each its own, or use a session")
+
+// change applies a setting. It first waits for the context's work and drops its
+// graph, which has the old setting baked in.
+func (x *ExecutionContext) change(op string, apply func(c *native.Call, ptr native.Ptr) error) error {
+	h := native.HandleOf(x)
+	return h.Do(op, func(c *native.Call) error {
+		if !x.busy.CompareAndSwap(false, true) {
+			return c.Fail(errBusy)
+		}
+		defer x.busy.Store(false)
+		if b := x.bindings; b != nil {
+			if err := b.settle(); err != nil {
+				return err
+			}
+			b.forgetSteps()
+		}
+		return apply(c, h.Ptr)
+	})
+}
+
+// keep records how to undo a setting, and undoes the setting's previous value.
+func (s *contextState) keep(setting string, release func() error) (err error) {
+	if old := s.release[setting]; old != nil {
+		err = old()
+	}
+	s.release[setting] = release
+	return err
+}
+
+// SetMemory gives scratch memory to a context made with [ContextOptions.UserMemory].
+// It must hold [Engine.ContextMemory] bytes. Contexts that never run at the same
+// time can share one block.
+func (x *ExecutionContext) SetMemory(m *cuda.Memory) error {
+	return x.change("set context memory", func(c *native.Call, ptr native.Ptr) error {
+		if !x.options.UserMemory {
+			return c.Fail(errors.New("the context has its own memory: create it with ContextOptions.UserMemory"))
+		}
+		h, err := x.engine.borrowMemory(m)
+		if err != nil {
+			return c.Fail(err)
+		}
+		if need := x.engine.contextMemory(c); m.Len() < need {
+			c.Abort(fmt.Errorf("the context needs %d bytes, and the memory has %d", need, m.Len()))
+		}
+		either(c, contextSetMemory.Method,
+			func() native.Void { return contextSetMemoryV2.Call(c, ptr, h.Ptr, m.Len()) },
+			func() native.Void { return contextSetMemory.Call(c, ptr, h.Ptr) })
+		if c.Failed() {
+			return errors.Join(c.Err(), h.Release())
+		}
+		x.memory = h
+		return x.keep("memory", h.Release)
+	})
+}
+
+// borrow retains one of the caller's CUDA objects, which must be open and on the engine's GPU.
+func (e *Engine) borrow(what string, h *native.Handle) error {
+	if err := h.Borrow(); err != nil {
+		return fmt.Errorf("the %s: %w", what, err)
+	}
+	if h.Scope.Device != int(e.Device()) {
+		return errors.Join(fmt.Errorf("the %s is on GPU %d and the engine on GPU %d", what, h.Scope.Device, e.Device()), h.Release())
+	}
+	return nil
+}
+
+func (e *Engine) borrowMemory(m *cuda.Memory) (*native.Handle, error) {
+	const alignment = 256
+	h := native.HandleOf(m)
+	if h != nil && h.Ptr%alignment != 0 {
+		return nil, fmt.Errorf("TensorRT needs memory that starts at a multiple of %d bytes", alignment)
+	}
+	return h, e.borrow("memory", h)
+}
+
+// Close ends the context. Its bindings go on working.
+func (x *ExecutionContext) Close() error { return native.HandleOf(x).Close() }

@@ -1,0 +1,101 @@
+package trt
+
+import (
+	"context"
+	"errors"
+
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+// EnqueueOptions are the options of [Bindings.Enqueue].
+type EnqueueOptions struct {
+	// Wait waits for the stream before returning.
+	Wait bool
+	// SkipShapeInference leaves out TensorRT's check that the inputs agree with one another.
+	SkipShapeInference bool
+}
+
+// Summary says what [Bindings.Enqueue] did.
+type Summary struct {
+	Profile      int       `json:"profile"`
+	Buffers      int       `json:"buffers"` // how many tensors were bound
+	Synchronized bool      `json:"synchronized"`
+	Readiness    Readiness `json:"readiness"`
+}
+
+// Enqueue binds every tensor, checks readiness and queues a run, with the
+// moves of the staged tensors, on a stream; nil means the bindings' own. It uses
+// no graph, and can itself be captured by [cuda.Stream.Capture] after one run at the
+// same shapes. Every output needs memory, unless its shape depends on the data:
+// then Enqueue also blocks until that shape is known. opts may be nil.
+func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *EnqueueOptions) (summary Summary, err error) {
+	var o EnqueueOptions
+	if opts != nil {
+		o = *opts
+	}
+	if err := ctx.Err(); err != nil {
+		return Summary{}, err
+	}
+	err = b.do("enqueue", func(c *native.Call) error {
+		h := native.HandleOf(stream)
+		if stream == nil {
+			h = b.stream
+			h.Retain()
+		} else if err := b.engine.borrow("stream", h); err != nil {
+			return c.Fail(err)
+		}
+		err := b.enqueueOn(c, h, o)
+		if err = errors.Join(err, h.Release()); err != nil {
+			return err
+		}
+		summary = Summary{Profile: b.options.Profile, Buffers: len(b.slots), Synchronized: o.Wait, Readiness: b.readiness(c, nil, !o.SkipShapeInference)}
+		return nil
+	})
+	return summary, err
+}
+
+func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOptions) error {
+	native.StreamIsCapturing.Call(c, stream.Ptr, c.Result())
+	capturing := int32(c.Written()) != 0
+	if err := b.settleFor(stream); err != nil {
+		return err
+	}
+	if err := b.prepare(c, false, !o.SkipShapeInference); err != nil {
+		return err
+	}
+	b.ran = false
+	if err := b.enqueue(c, stream.Ptr); err != nil {
+		if !capturing {
+			b.abandon(stream)
+		}
+		return err
+	}
+	b.ran = true
+	stream.Hold(b.context, b.state.memory)
+	for _, s := range b.slots {
+		stream.Hold(s.host.handle, s.device.handle)
+	}
+	if !capturing && b.pending == nil {
+		stream.Retain()
+		b.pending = stream
+	}
+	if o.Wait {
+		if capturing {
+			return c.Fail(errors.New("cannot wait for a stream that is being captured"))
+		}
+		return b.settleRun()
+	}
+	return nil
+}
+
+// settleFor waits for the bindings' work that the stream would not wait for by itself.
+func (b *bindings) settleFor(stream *native.Handle) (err error) {
+	if b.pending != stream || b.dependsOnData() {
+		err = b.settleRun()
+	}
+	if stream != b.stream && b.takeUploads() {
+		err = errors.Join(err, native.Synchronize(b.stream))
+	}
+	return err
+}

@@ -1,0 +1,230 @@
+package trt
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+var (
+	contextSetShape           = native.Method2[bool, string, native.Dims]("VExecutionContext", "setInputShape")
+	contextShape              = native.Method1[native.Dims, string]("VExecutionContext", "getTensorShape")
+	contextInferShapes        = native.Method2[int32, int32, native.Ptr]("VExecutionContext", "inferShapes")
+	contextSetOutputAllocator = native.Method2[bool, string, native.Ptr]("VExecutionContext", "setOutputAllocator")
+)
+
+// SetInputShape sets the shape of an input, which must be within the profile.
+// Inputs with a fixed shape need no call.
+func (b *Bindings) SetInputShape(name string, dims ...int64) error {
+	return b.with("set an input's shape", inputTensor, name, func(c *native.Call, s *slot) error {
+		if err := b.setShape(c, s, dims); err != nil || !s.staged {
+			return err
+		}
+		return b.stage(s)
+	})
+}
+
+// Shape returns an input's present shape, or the shape that an output had in
+// the last run. The slice is valid until the next call that changes it.
+func (b *Bindings) Shape(name string) (shape tensor.Shape, err error) {
+	err = b.with("read a tensor's shape", anyTensor, name, func(_ *native.Call, s *slot) error {
+		shape = s.shape()
+		return b.checkReadable(s)
+	})
+	return shape, err
+}
+
+// checkReadable fails unless the tensor has a shape and, for an output, a result.
+func (b *bindings) checkReadable(s *slot) error {
+	switch {
+	case s.Input && !s.known():
+		return fmt.Errorf("%w: input %q has no shape yet", ErrNotReady, s.Name)
+	case !s.Input && !b.ran:
+		return fmt.Errorf("%w: output %q has no result yet: run first", ErrNotReady, s.Name)
+	}
+	return nil
+}
+
+func (b *bindings) checkShape(s *slot, shape tensor.Shape) error {
+	// The copies keep shape itself from escaping to the heap.
+	if len(shape) != len(s.Shape) {
+		return fmt.Errorf("%w: %q takes %d dimensions, %v, and was given %v", ErrInput, s.Name, len(s.Shape), s.Shape, slices.Clone(shape))
+	}
+	for axis, n := range shape {
+		if fixed := s.Shape[axis]; n < 0 || fixed >= 0 && n != fixed {
+			return fmt.Errorf("%w: %q takes shape %v, and axis %d of %v does not fit", ErrInput, s.Name, s.Shape, axis, slices.Clone(shape))
+		}
+	}
+	if r := s.Shapes; r != nil {
+		if axis := r.outside(shape); axis >= 0 {
+			return fmt.Errorf("%w: axis %d of %q is %d, outside the range %d to %d of profile %d",
+				ErrInput, axis, s.Name, shape[axis], r.Min[axis], r.Max[axis], b.options.Profile)
+		}
+	}
+	return nil
+}
+
+func (b *bindings) setShape(c *native.Call, s *slot, shape tensor.Shape) error {
+	if s.known() && s.shape().Equal(shape) {
+		return nil
+	}
+	if err := b.checkShape(s, shape); err != nil {
+		return err
+	}
+	if err := b.settleRun(); err != nil {
+		return err
+	}
+	b.forgetSteps()
+	b.inferred, s.filled, s.uploaded, s.dims.Rank = false, false, false, -1
+	dims := native.DimsOf(shape)
+	if s.Shape.Len() < 0 && !contextSetShape.Call(c, b.context.Ptr, s.Name, dims) {
+		return c.Fail(fmt.Errorf("%w: TensorRT refuses shape %v for %q", ErrInput, slices.Clone(shape), s.Name))
+	}
+	return b.measure(c, s, dims)
+}
+
+// noteValues tells the context about new values of a shape tensor, which the caller may have written in place.
+func (b *bindings) noteValues(c *native.Call, s *slot) error {
+	values := s.host.host[:s.size]
+	if s.values != nil && bytes.Equal(values, s.values) && s.address == b.target(s) {
+		return nil
+	}
+	if err := b.checkValues(s, values); err != nil {
+		return err
+	}
+	b.inferred = false
+	// The address may be the same. Setting it is what makes TensorRT read the values again.
+	if err := b.setAddress(c, s, b.target(s)); err != nil {
+		return err
+	}
+	if s.values = append(s.values[:0], values...); s.values == nil {
+		s.values = []byte{}
+	}
+	return nil
+}
+
+func (b *bindings) checkValues(s *slot, data []byte) error {
+	r := s.Values
+	if r == nil {
+		return nil
+	}
+	for i := range r.Min {
+		var n int64
+		switch s.DataType {
+		case tensor.TypeInt32:
+			n = int64(int32(binary.NativeEndian.Uint32(data[4*i:])))
+		case tensor.TypeInt64:
+			n = int64(binary.NativeEndian.Uint64(data[8*i:]))
+		default:
+			return nil
+		}
+		if n < r.Min[i] || n > r.Max[i] {
+			return fmt.Errorf("%w: value %d of shape tensor %q is %d, outside the range %d to %d of profile %d",
+				ErrInput, i, s.Name, n, r.Min[i], r.Max[i], b.options.Profile)
+		}
+	}
+	return nil
+}
+
+// inferOutputs works out the outputs' shapes from complete inputs. With check, it
+// first has TensorRT verify that the inputs agree with one another.
+func (b *bindings) inferOutputs(c *native.Call, check bool) error {
+	for _, s := range b.slots {
+		if s.Input && s.readOnHost() {
+			if err := b.noteValues(c, s); err != nil {
+				return err
+			}
+		}
+	}
+	if b.inferred {
+		return nil
+	}
+	b.ran = false
+	if check && contextInferShapes.Call(c, b.context.Ptr, 0, 0) != 0 {
+		return c.Fail(b.mismatch())
+	}
+	for _, s := range b.slots {
+		if s.details.current = false; s.Input || s.allocator != nil {
+			continue
+		}
+		var err error
+		switch dims := contextShape.Call(c, b.context.Ptr, s.Name); {
+		case dims.Shape() == nil || c.Failed():
+			err = c.Fail(b.mismatch())
+		case slices.Contains(dims.Shape(), -1):
+			err = b.serveByAllocator(c, s)
+		default:
+			err = b.measure(c, s, dims)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	b.inferred = check
+	return nil
+}
+
+func (b *bindings) mismatch() error {
+	var shapes []string
+	for _, s := range b.slots {
+		if s.Input {
+			shapes = append(shapes, fmt.Sprintf("%q is %v", s.Name, s.shape()))
+		}
+	}
+	return fmt.Errorf("%w: the model cannot take these inputs together: %v", ErrInput, shapes)
+}
+
+// serveByAllocator lets TensorRT ask for an output's memory during each run, once the data has decided its shape.
+func (b *bindings) serveByAllocator(c *native.Call, s *slot) error {
+	scope := b.context.Scope
+	reallocate := func(a native.Args) uintptr {
+		err := b.growOutput(s, int64(a.Word(2)))
+		if err != nil {
+			a.Blame(scope, err)
+			return 0
+		}
+		return s.device.handle.Ptr
+	}
+	allocator, err := c.Lib().NewObject("IOutputAllocator", native.Methods{
+		"getInterfaceVersion":   func(native.Args) uintptr { return 1 },
+		"reallocateOutput":      reallocate,
+		"reallocateOutputAsync": reallocate,
+		"notifyShape": func(a native.Args) uintptr {
+			s.dims = a.Dims(scope.Lib, 1)
+			return 0
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if err := c.Check(contextSetOutputAllocator.Call(c, b.context.Ptr, s.Name, allocator.Ptr())); err != nil {
+		c.Lib().Free(allocator)
+		return err
+	}
+	s.allocator, s.dims.Rank, s.size = allocator, -1, 0
+	s.staged = s.staged || !s.explicit
+	b.forgetSteps()
+	return b.bind(c, s)
+}
+
+// growOutput runs inside enqueue. TensorRT may ask for an upper bound rather than the final size.
+func (b *bindings) growOutput(s *slot, size int64) error {
+	switch {
+	case s.device.holds(size):
+		return nil
+	case s.explicit:
+		return fmt.Errorf("%w: output %q needs %d bytes, and its buffer has %d", ErrNotReady, s.Name, size, s.device.capacity())
+	}
+	grown, err := ownRegion(b.engine.Device().Allocate(max(size, 2*s.device.capacity())))
+	if err != nil {
+		return err
+	}
+	// No work is using the old memory: a run with such an output starts only after the last has ended.
+	err = s.device.release()
+	s.device = grown
+	return err
+}
