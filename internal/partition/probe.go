@@ -19,6 +19,7 @@ type answer struct {
 	supported bool
 	blamed    map[*node]string
 	reason    string // for a refusal that points at no node
+	vague     bool   // the candidate was cut where a shape is not fully known
 }
 
 // verify has the judge look at a run. If it refuses, at least one node is demoted.
@@ -78,6 +79,9 @@ func (s *splitter) scan(ctx context.Context, nodes []*node) error {
 			a.blamed = map[*node]string{nodes[bad-1]: a.reason}
 		}
 		s.reject(a.blamed)
+		for n := range a.blamed {
+			s.doubtful[n] = a.vague
+		}
 		nodes = nodes[slices.IndexFunc(nodes, func(n *node) bool { return a.blamed[n] != "" })+1:]
 	}
 	return nil
@@ -96,6 +100,7 @@ func (s *splitter) askWindow(ctx context.Context, window []*node) (answer, error
 			break
 		}
 		a, err := s.ask(ctx, s.extract(nodes, inputs, outputs))
+		a.vague = slices.ContainsFunc(inputs, func(v *value) bool { return !v.input && !v.typ.plainData() })
 		named := len(a.blamed)
 		for n := range a.blamed {
 			if !members[n] {
@@ -163,11 +168,11 @@ func (s *splitter) ask(ctx context.Context, candidate *onnx.Model) (answer, erro
 	}
 	locate := s.locator(protos)
 	for _, e := range slices.Backward(verdict.Errors) {
-		a.reason = cmp.Or(oneLine(e.Reason), a.reason)
+		a.reason = cmp.Or(readable(e.Reason), a.reason)
 	}
 	for _, e := range verdict.Errors {
 		if i := locate(e); i >= 0 {
-			blame(i, cmp.Or(oneLine(e.Reason), a.reason))
+			blame(i, cmp.Or(readable(e.Reason), a.reason))
 		}
 	}
 	// Beside an error the groups add nothing sure: they can be cut at an index
@@ -223,7 +228,14 @@ func (s *splitter) locator(protos []*onnx.NodeProto) func(NodeError) int {
 	}
 }
 
-func oneLine(s string) string { return strings.Join(strings.Fields(s), " ") }
+// readable puts a reason on one line. For an operator that it never supports,
+// the parser quotes only the condition that failed.
+func readable(reason string) string {
+	if reason = strings.Join(strings.Fields(reason), " "); reason == "false" {
+		return "the parser does not support this operator"
+	}
+	return reason
+}
 
 func setOf[T comparable](items []T) map[T]bool {
 	set := make(map[T]bool, len(items))

@@ -29,26 +29,78 @@ var rules = expand(map[string]rule{
 		}
 		return shape
 	},
-	"Concat ConvTranspose DepthToSpace GatherElements GridSample Pad Resize Slice SpaceToDepth Split Tile TopK Transpose Upsample": func(o operands) tensor.Shape {
+	"ConvTranspose DepthToSpace GatherElements GridSample Pad Resize Slice SpaceToDepth Split Tile TopK Upsample": func(o operands) tensor.Shape {
 		return dynamic(o.rank(0))
 	},
 	"AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool": func(o operands) tensor.Shape {
 		return leading(o.rank(0), o.size(0, 0), o.size(0, 1))
 	},
-	"Conv":                 func(o operands) tensor.Shape { return leading(o.rank(1), o.size(0, 0), o.size(1, 0)) },
-	"Flatten Gemm NonZero": func(operands) tensor.Shape { return dynamic(2) },
-	"NonMaxSuppression":    func(operands) tensor.Shape { return tensor.Shape{-1, 3} },
-	"Range Shape":          func(operands) tensor.Shape { return dynamic(1) },
-	"Size":                 func(operands) tensor.Shape { return dynamic(0) },
-	"Reshape":              func(o operands) tensor.Shape { return dynamic(int(o.size(1, 0))) },
-	"ConstantOfShape":      func(o operands) tensor.Shape { return dynamic(int(o.size(0, 0))) },
-	"Expand":               func(o operands) tensor.Shape { return broadcast(o.shape(0), dynamic(int(o.size(1, 0)))) },
-	"Gather":               func(o operands) tensor.Shape { return o.rankPlus(o.rank(1) >= 0, o.rank(1)-1) },
-	"Unsqueeze":            func(o operands) tensor.Shape { return o.rankPlus(o.axes() > 0, o.axes()) },
-	"Squeeze":              func(o operands) tensor.Shape { return o.rankPlus(o.axes() > 0, -o.axes()) },
-	"Det":                  func(o operands) tensor.Shape { return slices.Clone(o.shape(0)[:max(o.rank(0)-2, 0)]) },
-	"Einsum GatherND":      func(operands) tensor.Shape { return nil },
-	"ArgMax ArgMin":        func(o operands) tensor.Shape { return o.rankPlus(true, int(min(o.proto.AttrInt("keepdims", 1), 1))-1) },
+	"Conv":              func(o operands) tensor.Shape { return leading(o.rank(1), o.size(0, 0), o.size(1, 0)) },
+	"Flatten Gemm":      func(operands) tensor.Shape { return dynamic(2) },
+	"NonMaxSuppression": func(operands) tensor.Shape { return tensor.Shape{-1, 3} },
+	"Range":             func(operands) tensor.Shape { return dynamic(1) },
+	"Size":              func(operands) tensor.Shape { return dynamic(0) },
+	"Reshape":           func(o operands) tensor.Shape { return dynamic(int(o.size(1, 0))) },
+	"ConstantOfShape":   func(o operands) tensor.Shape { return dynamic(int(o.size(0, 0))) },
+	"Expand":            func(o operands) tensor.Shape { return broadcast(o.shape(0), dynamic(int(o.size(1, 0)))) },
+	"Squeeze":           func(o operands) tensor.Shape { return o.rankPlus(o.axes() > 0, -o.axes()) },
+	"Det":               func(o operands) tensor.Shape { return slices.Clone(o.shape(0)[:max(o.rank(0)-2, 0)]) },
+	"Einsum":            func(operands) tensor.Shape { return nil },
+	"ArgMax ArgMin":     func(o operands) tensor.Shape { return o.rankPlus(true, int(min(o.proto.AttrInt("keepdims", 1), 1))-1) },
+	"NonZero": func(o operands) tensor.Shape {
+		if o.rank(0) < 1 {
+			return dynamic(2)
+		}
+		return tensor.Shape{int64(o.rank(0)), -1}
+	},
+	"Shape": func(o operands) tensor.Shape {
+		if len(o.proto.GetAttribute()) > 0 { // start or end
+			return dynamic(1)
+		}
+		return tensor.Shape{int64(o.rank(0))}
+	},
+	"Transpose": func(o operands) tensor.Shape {
+		shape := dynamic(o.rank(0))
+		for i, axis := range o.proto.AttrInts("perm") {
+			if i < len(shape) {
+				shape[i] = o.size(0, int(axis))
+			}
+		}
+		return shape
+	},
+	"Unsqueeze": func(o operands) tensor.Shape {
+		if o.rank(0) == 0 && o.axes() == 1 {
+			return tensor.Shape{1}
+		}
+		return o.rankPlus(o.axes() > 0, o.axes())
+	},
+	"Concat": func(o operands) tensor.Shape {
+		if o.rank(0) != 1 {
+			return dynamic(o.rank(0))
+		}
+		var length int64
+		for i := range o.proto.GetInput() {
+			if o.size(i, 0) < 0 {
+				return dynamic(1)
+			}
+			length += o.size(i, 0)
+		}
+		return tensor.Shape{length}
+	},
+	"Gather": func(o operands) tensor.Shape {
+		if o.rank(0) == 1 {
+			return o.shape(1)
+		}
+		return o.rankPlus(o.rank(1) >= 0, o.rank(1)-1)
+	},
+	"GatherND": func(o operands) tensor.Shape {
+		last := o.rank(1) - 1
+		depth, batch := o.size(1, last), o.proto.AttrInt("batch_dims", 0)
+		if depth < 0 || batch < 0 || o.rank(0) < 0 || depth > int64(o.rank(0))-batch {
+			return nil
+		}
+		return append(slices.Clone(o.shape(1)[:last]), o.shape(0)[batch+depth:]...)
+	},
 	"MatMul": func(o operands) tensor.Shape {
 		a, b := o.shape(0), o.shape(1)
 		if len(a) < 2 || len(b) < 2 {
@@ -140,7 +192,7 @@ func (o operands) rank(i int) int {
 }
 
 func (o operands) size(i, axis int) int64 {
-	if axis >= o.rank(i) {
+	if axis < 0 || axis >= o.rank(i) {
 		return -1
 	}
 	return o.shape(i)[axis]

@@ -17,6 +17,7 @@ type splitter struct {
 	Options
 	inferred bool
 	accepted map[string]bool // runs that the judge has passed, by run.key
+	doubtful map[*node]bool  // refused in a window whose inputs had vague shapes
 }
 
 // Split divides a model into parts, in the order in which they must run. A
@@ -28,7 +29,7 @@ func Split(ctx context.Context, model *onnx.Model, options Options) ([]Part, err
 	if err != nil {
 		return nil, err
 	}
-	s := &splitter{graph: g, Options: options, accepted: map[string]bool{}}
+	s := &splitter{graph: g, Options: options, accepted: map[string]bool{}, doubtful: map[*node]bool{}}
 	round := 1
 	if s.markObvious() {
 		a, err := s.ask(ctx, model)
@@ -64,10 +65,7 @@ func (s *splitter) refine(ctx context.Context, round int) ([]run, error) {
 	limit := cmp.Or(s.MaxIterations, DefaultMaxIterations)
 	for ; ; round++ {
 		if s.NoFallback && s.uses(Fallback) {
-			if err := s.scan(ctx, s.work); err != nil {
-				return nil, err
-			}
-			return nil, s.unsupported()
+			return nil, s.listUnsupported(ctx)
 		}
 		if round > limit {
 			for _, n := range s.work {
@@ -151,10 +149,6 @@ func (s *splitter) dropSmall(runs []run) {
 
 func (s *splitter) uses(b Backend) bool {
 	return slices.ContainsFunc(s.work, func(n *node) bool { return n.backend == b })
-}
-
-func (s *splitter) unsupported() error {
-	return &UnsupportedError{describe(slices.DeleteFunc(slices.Clone(s.work), func(n *node) bool { return n.backend != Fallback }))}
 }
 
 func (s *splitter) parts(runs []run) ([]Part, error) {

@@ -94,6 +94,24 @@ func TestNoFallbackListsEveryNode(t *testing.T) {
 	assert.ErrorContains(t, err, "trt_min_subgraph_size")
 }
 
+func TestNoFallbackSeesThroughVagueTypes(t *testing.T) {
+	model := onnxtest.New().Input("x", f32, 2, 2).
+		Node("NonZero", "x", "a").Named("first").Node("Cast", "a", "b", attr("to", 1)).Node("Softmax", "b", "c").
+		Node("acme.Untyped", "c", "d").Node("NonZero", "d", "y").Named("second").Output("y", i64, 2, -1).Model()
+	p := refusing("NonZero")
+	_, err := partition.Split(t.Context(), model, partition.Options{NoFallback: true,
+		Judge: func(ctx context.Context, m *onnx.Model) (partition.Verdict, error) {
+			if m.OpCounts()["Softmax"] > 0 && m.Inputs()[0].Shape.Len() < 0 {
+				return partition.Verdict{Errors: []partition.NodeError{{Index: -1, Name: "Softmax_2", Reason: "needs a fixed shape"}}}, nil
+			}
+			return p.judge(ctx, m)
+		}})
+	assert.Equal(t, &partition.UnsupportedError{Nodes: []partition.Node{
+		{Name: "first", Op: "NonZero", Reason: "no importer for NonZero"},
+		{Name: "second", Op: "NonZero", Reason: "no importer for NonZero"},
+	}}, err)
+}
+
 func TestFailuresEndTheSplit(t *testing.T) {
 	_, err := partition.Split(t.Context(), fourOneTwo(), partition.Options{Judge: refusing("Sin").judge, Infer: noInference})
 	assert.ErrorIs(t, err, errInferred)

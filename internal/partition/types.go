@@ -44,13 +44,10 @@ func (g *graph) propagate() {
 			if !v.typ.known {
 				v.typ = declared
 			}
-			if v.typ.shape != nil {
-				continue
-			}
 			if derived := derive(n, v); !v.typ.known {
 				v.typ = derived
 			} else if v.typ.dataType != tensor.TypeUndefined {
-				v.typ.shape = derived.shape
+				v.typ.shape = narrow(v.typ.shape, derived.shape)
 			}
 			// Where inference found no rank, the file's sizes may be those of one sample run.
 			if v.typ.shape == nil && len(declared.shape) > 0 {
@@ -58,6 +55,24 @@ func (g *graph) propagate() {
 			}
 		}
 	}
+}
+
+// narrow combines two true descriptions of one shape. The rules can know more
+// than inference, which gives up at operators such as GreaterOrEqual-12.
+func narrow(shape, other tensor.Shape) tensor.Shape {
+	if shape == nil {
+		return other
+	}
+	if len(other) != len(shape) {
+		return shape
+	}
+	shape = slices.Clone(shape)
+	for i, size := range shape {
+		if size < 0 {
+			shape[i] = other[i]
+		}
+	}
+	return shape
 }
 
 // inferOnce replaces the file's types by inferred ones. Inference fails as a
