@@ -1,0 +1,99 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// Context is a lane's execution context for one set of shapes. Its bindings can be filled in place.
+type Context struct {
+	*trt.Bindings
+	exec   *trt.ExecutionContext
+	engine *Engine
+
+	key      []int64
+	set      bool // the bindings have the shapes of key
+	used     int64
+	recurred bool
+
+	counted trt.Stats
+	scratch tensor.Tensor // for a change of type
+}
+
+// Run runs the engine on its inputs, which it takes by name from inputs, and puts its
+// outputs in outputs, reusing the memory of tensors that are there already.
+// Types are the declared ones. In the steady state it allocates nothing.
+func (l *Lane) Run(ctx context.Context, e *Engine, inputs, outputs tensor.Map) error {
+	x, err := l.Select(e, inputs)
+	if err != nil {
+		return err
+	}
+	for i := range e.Ranges[0] {
+		in := &e.Ranges[0][i]
+		if err := x.Put(in.Info, inputs[in.Name]); err != nil {
+			return err
+		}
+	}
+	if err := x.Run(ctx); err != nil {
+		return err
+	}
+	for _, out := range e.outputs {
+		t, err := x.Take(out, outputs[out.Name])
+		if err != nil {
+			return err
+		}
+		outputs[out.Name] = t
+	}
+	return nil
+}
+
+// Put writes the input that the engine describes as in.
+func (x *Context) Put(in tensor.Info, t tensor.Tensor) error {
+	if t.DataType() != in.DataType && t.DataType() == x.engine.declared[in.Name] {
+		x.scratch = x.scratch.Resize(in.DataType, t.Shape())
+		if err := tensor.Convert(x.scratch, t); err != nil {
+			return fmt.Errorf("%w: %q is %s in this engine: %w", trt.ErrInput, in.Name, in.DataType, err)
+		}
+		t = x.scratch
+	}
+	return x.Write(in.Name, t)
+}
+
+// Run is the bindings' Run, counted in the engine's statistics.
+func (x *Context) Run(ctx context.Context) error {
+	if err := x.Bindings.Run(ctx); err != nil {
+		return err
+	}
+	now, err := x.Stats()
+	if err != nil {
+		return err
+	}
+	e := x.engine
+	e.runs.Add(now.Runs - x.counted.Runs)
+	e.captures.Add(now.Captures - x.counted.Captures)
+	e.replays.Add(now.Replays - x.counted.Replays)
+	if now.Uncaptured != x.counted.Uncaptured {
+		e.uncaptured.Store(new(now.Uncaptured))
+	}
+	x.counted = now
+	return nil
+}
+
+// Take reads the output that the engine describes as out, into dst's memory if that is large enough.
+func (x *Context) Take(out tensor.Info, dst tensor.Tensor) (_ tensor.Tensor, err error) {
+	declared, ok := x.engine.declared[out.Name]
+	if !ok || declared == out.DataType {
+		return x.ReadInto(out.Name, dst)
+	}
+	if x.scratch, err = x.ReadInto(out.Name, x.scratch); err != nil {
+		return tensor.Tensor{}, err
+	}
+	dst = dst.Resize(declared, x.scratch.Shape())
+	if err := tensor.Convert(dst, x.scratch); err != nil {
+		return tensor.Tensor{}, fmt.Errorf("output %q as %s: %w", out.Name, declared, err)
+	}
+	return dst, nil
+}
