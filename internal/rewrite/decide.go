@@ -14,6 +14,9 @@ func decide(g *graph, layerNormFP32 bool) {
 	keepIndexArithmetic(nodes)
 
 	for _, n := range nodes {
+		if endsNormOfFP32(n) {
+			holdUsers(n, true)
+		}
 		if n.keep != "" || !halfOps[n.op] || isFlexible(n) {
 			continue
 		}
@@ -88,6 +91,7 @@ func keepNormalizations(nodes []*node, affine bool) {
 		if x.from() == "Sub" && x.producer.input(1).from() == "ReduceMean" {
 			mean := x.producer.input(1)
 			mean.producer.hold(reasonNorm)
+			x = x.producer.input(0)
 			// Some exporters centre twice, once for each use.
 			for _, u := range mean.users {
 				if u.op == "Sub" {
@@ -95,23 +99,37 @@ func keepNormalizations(nodes []*node, affine bool) {
 				}
 			}
 		}
-		holdToEnd(n, affine)
+		if affine && x.from() == "Add" {
+			x.producer.hold(reasonNorm) // the residual sum
+		}
+		n.keep = reasonNorm
+		holdUsers(n, affine)
 	}
 }
 
-func holdToEnd(n *node, affine bool) {
-	if n.keep == reasonNorm {
-		return
+// endsNormOfFP32 reports whether n is the division of a layer norm whose input
+// is in FP32 for more than the norm's sake. Its scale and shift have to match:
+// ONNX Runtime fuses the pattern across Casts, and then refuses mixed types.
+func endsNormOfFP32(n *node) bool {
+	if n.op != "Div" || n.keep != reasonNorm || n.input(0).from() != "Sub" {
+		return false
 	}
-	n.keep = reasonNorm
+	x := n.input(0).producer.input(0)
+	return x.isFloat() && (!comesHalf(x) || x.isOutput ||
+		some(x.users, func(u *node) bool { return u.keep != "" && u.op != "Sub" && u.op != "ReduceMean" }))
+}
+
+// holdUsers follows a normalization from n to its end.
+func holdUsers(n *node, affine bool) {
 	out := n.output(0)
 	if out == nil {
 		return
 	}
 	for _, u := range out.users {
 		scaleOrShift := (u.op == "Mul" || u.op == "Add") && some(u.data(), func(v *value) bool { return v.fixed })
-		if out.fragile && u.keep != "" || affine && scaleOrShift {
-			holdToEnd(u, affine)
+		if u.keep != reasonNorm && (out.fragile && u.keep != "" || affine && scaleOrShift) {
+			u.keep = reasonNorm
+			holdUsers(u, affine)
 		}
 	}
 }

@@ -24,7 +24,7 @@ type halver struct {
 }
 
 func (w *work) halve(o Options, stats *Stats) error {
-	if w.opset > 0 && w.opset < 7 {
+	if w.opset > 0 && w.opset < 6 { // Cast named its type in words
 		return errOldOpset(w.opset)
 	}
 	g, err := w.resolve()

@@ -49,12 +49,13 @@ var (
 	saturatingOps = ops(`Tanh Erf Sin Atan Softsign`)
 
 	// halfOps may compute in 16 bits. An operator that is not here, such as
-	// a plugin, stays as it is.
+	// a plugin, stays as it is. The recurrent ones are left out because the
+	// parser expands some of their forms with FP32 constants.
 	halfOps = ops(moveList, arithmeticList, compareList, activationList, poolList, productList, trigList,
 		`Cast ConstantOfShape ArgMax ArgMin ReduceMean ReduceMin ReduceMax Softmax LogSoftmax Log Einsum
-		BatchNormalization LRN Resize LSTM GRU RNN Attention RotaryEmbedding`)
-	// noBF16Ops have no bfloat16 kernel in some release that we rewrite for.
-	noBF16Ops = ops(`LRN`)
+		BatchNormalization LRN Resize Attention RotaryEmbedding`)
+	// noBF16Ops fail to parse or build in bfloat16 on RTX 1.7.
+	noBF16Ops = ops(`ConvTranspose HardSwish Mish`)
 )
 
 // halfSince gives the opset from which an operator in halfOps takes float16,

@@ -53,8 +53,8 @@ type Options struct {
 	// each tensor, by name. It turns on INT8.
 	Ranges map[string]float32
 	// LayerNormFP32 mirrors trt_layer_norm_fp32_fallback. The statistics of a
-	// normalization stay in FP32 regardless; this adds the scale and shift
-	// that follow a decomposed one.
+	// normalization stay in FP32 regardless; around a decomposed one this
+	// adds the residual sum before it and the scale and shift after it.
 	LayerNormFP32 bool
 }
 
