@@ -28,8 +28,6 @@ const (
 )
 
 var (
-	// moveOps rearrange values without computing on them.
-	moveOps = ops(moveList)
 	// lightOps cost next to nothing in FP32 and keep the character of their
 	// inputs: arithmetic on sizes gives a size, and on a mask a mask.
 	lightOps = ops(moveList, arithmeticList, sumList,
