@@ -89,6 +89,8 @@ func parse(t Table, data []byte) (Format, *Error) {
 		return "", fail(0, "run `git lfs pull`", "it is a Git LFS pointer")
 	case strings.HasPrefix(start, "<!"), strings.HasPrefix(start, "<html"):
 		return "", fail(0, "download the raw file", "it is a web page")
+	case strings.HasPrefix(start, "```"), strings.HasPrefix(start, "// "), strings.HasPrefix(start, "/* "):
+		return "", fail(lineAt(text, strings.Index(text, start)), "remove all but the table itself", "it starts with a comment or a Markdown fence")
 	case strings.HasPrefix(start, "{"), strings.HasPrefix(start, "["):
 		return JSON, parseJSON(t, text)
 	}

@@ -134,6 +134,7 @@ var bad = []struct {
 	{"version https://git-lfs.github.com/spec/v1\nsize 12\n", 0, "git lfs pull"},
 	{"<!DOCTYPE html>", 0, "web page"},
 	{"\x08\x07\x12\x00\x3a", 0, "not a whole FlatBuffers"},
+	{"\n// exported\n{}", 2, "comment"},
 	{"[1]", 1, "not an object"},
 	{"{\n\"x\": [0, 1],\n\"x\": [0, 2]}", 3, "twice"},
 	{"{\n\"data\": {\n\"x\": [0, 1],\n\"y\": {\"lowest\": 0}}}", 4, `"y"`},
