@@ -46,7 +46,8 @@ func (m *Model) checkStructure() error {
 	weights := g.initializerNames()
 	for _, v := range g.Input {
 		tt := v.GetType().GetTensorType()
-		untyped := v.GetType().GetValue() == nil || tt != nil && dataType(tt.GetElemType()) == 0
+		// An empty type, not a nil Value: kinds that onnx.proto lacks are unknown fields.
+		untyped := proto.Size(v.GetType()) == 0 || tt != nil && dataType(tt.GetElemType()) == 0
 		if untyped && !weights[v.GetName()] {
 			return fmt.Errorf("input %q has no data type", v.GetName())
 		}

@@ -1,5 +1,6 @@
 """Write operators.txt from the schemas of the installed onnx package."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ HEADER = """\
 """
 
 
-def pattern(params: list[Any]) -> str:
+def pattern(params: Sequence[Any]) -> str:
     """Return one letter for each formal input or output."""
     letters = {"Single": "r", "Optional": "o"}
     return "".join(letters.get(p.option.name, "+" if p.min_arity else "*") for p in params) or "-"

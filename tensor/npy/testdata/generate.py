@@ -1,6 +1,7 @@
 """Write the archives that the tests read. Run it in this folder."""
 
 import zipfile
+from typing import Any
 
 import numpy as np  # type: ignore[import-not-found, unused-ignore]
 
@@ -8,7 +9,7 @@ import numpy as np  # type: ignore[import-not-found, unused-ignore]
 def main() -> None:
     """Save 0..23 as a 2x3x4 array in each form, then the special cases."""
     count = np.arange(24).reshape(2, 3, 4)
-    forms = {}
+    forms: dict[str, Any] = {}
     for code in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]:
         name = np.dtype(code).name
         forms[name] = count.astype("<" + code)
@@ -18,7 +19,7 @@ def main() -> None:
         for major in (2, 3):
             with archive.open(f"float32 version {major}.npy", "w") as entry:
                 np.lib.format.write_array(entry, count.astype("<f4"), version=(major, 0))
-    special = {
+    special: dict[str, Any] = {
         "scalar": np.float64(2.5),
         "empty": np.zeros((0, 3), "f4"),
         "mask/\u8f93\u5165:0": np.array([True, False]),
