@@ -75,14 +75,14 @@ var buildOnce = sync.OnceValues(func() (Dirs, error) {
 	if !loadable {
 		return Dirs{}, fmt.Errorf("fake: needs Linux and a build without puretrt_static: %w", errors.ErrUnsupported)
 	}
-	dirs, err := build()
+	dirs, err := buildAll()
 	if err != nil {
 		return Dirs{}, fmt.Errorf("fake: %w", err)
 	}
 	return dirs, nil
 })
 
-func build() (Dirs, error) {
+func buildAll() (Dirs, error) {
 	files, err := embedded()
 	if err != nil {
 		return Dirs{}, err
@@ -118,7 +118,7 @@ func build() (Dirs, error) {
 			return Dirs{}, err
 		}
 	}
-	if err := compile(root, library{file: "driver/" + driverFile, sources: "c/driver/*.c"}); err != nil {
+	if err := compile(root, library{file: "driver/" + driverFile, sources: "c/driver/*.c", args: modelSources()}); err != nil {
 		return Dirs{}, err
 	}
 	errs := make([]error, len(groups))
@@ -138,6 +138,11 @@ func build() (Dirs, error) {
 		return Dirs{}, err
 	}
 	return dirs, os.WriteFile(in("done"), nil, 0o644)
+}
+
+// modelSources go into the driver, so that the interpreter is compiled once and not for each release.
+func modelSources() []string {
+	return []string{"c/model/onnx.c", "c/model/ops.c", "c/model/tensor.c", "-lm"}
 }
 
 func embedded() (map[string][]byte, error) {

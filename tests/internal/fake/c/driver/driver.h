@@ -77,7 +77,7 @@ typedef struct Block {
   uintptr_t address;
   char *bytes;
   size_t size;
-  bool pinned, freeing;
+  bool pinned, freeing, scratch_in_use;
   int in_flight;
   struct Block *next;
 } Block;

@@ -1,0 +1,2 @@
+// The builder resource library, which only has to exist.
+typedef int empty;

@@ -1,0 +1,26 @@
+// Fills each vtable by name. A method that no file defines is a null weak symbol, and gets a stub that aborts.
+#include "nvinfer.h"
+
+static void unimplemented(const char *name) {
+  fprintf(stderr, "fake TensorRT %d.%d: %s is not implemented\n", TRT_MAJOR, TRT_MINOR, name);
+  abort();
+}
+
+#define DECLARE(class, method) \
+  extern void class##_##method(void) __attribute__((weak, visibility("hidden"))); \
+  static void no_##class##_##method(void) { unimplemented(#class "::" #method); }
+#define ENTRY(class, method) {class##_##method, no_##class##_##method, SLOT_##class##_##method},
+#define DEFINE(class) METHODS_##class(DECLARE) Function vtable_##class[SLOTS_##class];
+CLASSES(DEFINE)
+
+typedef struct {
+  Function method, stub;
+  int slot;
+} Entry;
+
+static void fill(Function *vtable, const Entry *entries, size_t count) {
+  for (const Entry *e = entries; e < entries + count; e++) vtable[e->slot] = e->method ? e->method : e->stub;
+}
+
+#define FILL(class) { static const Entry entries[] = {METHODS_##class(ENTRY)}; fill(vtable_##class, entries, sizeof entries / sizeof *entries); }
+__attribute__((constructor)) static void fill_all(void) { CLASSES(FILL) }
