@@ -66,7 +66,7 @@ func readRelease(c *compiler, dir string) (*release, error) {
 	return r, r.readVtables(c, includes)
 }
 
-// hashHeaders equals `LC_ALL=C sha256sum Nv*.h | sha256sum`.
+// hashHeaders equals `LC_ALL=C sh -c 'sha256sum Nv*.h' | sha256sum`.
 func hashHeaders(dir string) (string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
