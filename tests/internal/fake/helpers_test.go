@@ -32,6 +32,9 @@ func c(t *testing.T, pattern, name string, args ...any) uintptr {
 	return invoke(function, args...)
 }
 
+// Inlined into a copy of fixed size, this crashes the Go 1.26 compiler.
+//
+//go:noinline
 func memory(address uintptr, size int) []byte {
 	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), size)
 }
@@ -224,18 +227,12 @@ func (b build) flag(name string) build {
 	return b
 }
 
-// profile is not for line 8, which takes Dims by value.
-func (b build) profile(name string, low, high []byte) build {
-	p := b.call(b.builder, "VBuilder.createOptimizationProfile")
-	for selector, dims := range [][]byte{low, high, high} {
-		b.must(p, "VOptimizationProfile.setDimensions", name, selector, dims)
-	}
-	b.call(b.config, "VBuilderConfig.addOptimizationProfile", p)
-	return b
-}
-
 func (b build) plan(model []byte) []byte {
 	b.must(b.parser, "IParser.parse", model, len(model), 0)
+	return b.finish()
+}
+
+func (b build) finish() []byte {
 	plan := b.keep(b.call(b.builder, "VBuilder.buildSerializedNetwork", b.network, b.config))
 	return memory(b.call(plan, "VHostMemory.data"), int(b.call(plan, "VHostMemory.size")))
 }
