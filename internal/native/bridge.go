@@ -6,4 +6,7 @@ var (
 	// NewHostMemory takes over an IHostMemory that c has just returned, and gives a
 	// *trt.HostMemory. It retains parent, which owns the scope.
 	NewHostMemory func(c *Call, ptr Ptr, parent *Handle) (any, error)
+	// ChangeEngine runs change while no execution context of a *trt.Engine is being
+	// made, and then marks the CUDA graphs that were captured from it as stale.
+	ChangeEngine func(engine any, change func() error) error
 )

@@ -1,0 +1,187 @@
+package builder
+
+import (
+	"slices"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+var (
+	networkLayers = native.Method0[int32]("VNetworkDefinition", "getNbLayers")
+	networkLayer  = native.Method1[native.Ptr, int32]("VNetworkDefinition", "getLayer")
+
+	layerKind          = native.Method0[int32]("VLayer", "getType")
+	layerName          = native.Method0[string]("VLayer", "getName")
+	layerInputs        = native.Method0[int32]("VLayer", "getNbInputs")
+	layerInput         = native.Method1[native.Ptr, int32]("VLayer", "getInput")
+	layerOutputs       = native.Method0[int32]("VLayer", "getNbOutputs")
+	layerOutput        = native.Method1[native.Ptr, int32]("VLayer", "getOutput")
+	layerSetPrecision  = native.Method1[native.Void, int32]("VLayer", "setPrecision")
+	layerSetOutputType = native.Method2[native.Void, int32, int32]("VLayer", "setOutputType")
+	layerOutputType    = native.Method1[int32, int32]("VLayer", "getOutputType")
+	layerHasOutputType = native.Method1[bool, int32]("VLayer", "outputTypeIsSet")
+
+	elementWiseOperation = native.Method0[int32]("VElementWiseLayer", "getOperation")
+	constantWeights      = native.Method0[native.Weights]("VConstantLayer", "getWeights")
+)
+
+// layer is one of a network's layers.
+type layer struct {
+	ptr             native.Ptr
+	name            string
+	kind            string       // a LayerType, such as "REDUCE"
+	inputs, outputs []native.Ptr // an optional input that is absent is 0
+}
+
+// layers lists the layers in the parser's order, in which inputs come first except within loops.
+func (j *job) layers() (all []layer) {
+	c, network := j.c, native.HandleOf(j.n).Ptr
+	for i := range networkLayers.Call(c, network) {
+		ptr := networkLayer.Call(c, network, i)
+		l := layer{ptr: ptr, name: layerName.Call(c, ptr), kind: j.lib.EnumName("LayerType", layerKind.Call(c, ptr))}
+		for k := range layerInputs.Call(c, ptr) {
+			l.inputs = append(l.inputs, layerInput.Call(c, ptr, k))
+		}
+		for k := range layerOutputs.Call(c, ptr) {
+			l.outputs = append(l.outputs, layerOutput.Call(c, ptr, k))
+		}
+		all = append(all, l)
+	}
+	return all
+}
+
+func (l layer) is(kinds ...string) bool { return slices.Contains(kinds, l.kind) }
+
+func (l layer) readsAny(tensors map[native.Ptr]bool) bool {
+	return slices.ContainsFunc(l.inputs, func(in native.Ptr) bool { return tensors[in] })
+}
+
+func quantized(layers []layer) bool {
+	return slices.ContainsFunc(layers, func(l layer) bool { return l.is("QUANTIZE", "DEQUANTIZE") })
+}
+
+func (j *job) typeOf(t native.Ptr) tensor.DataType { return j.c.DataType(tensorType.Call(j.c, t)) }
+
+func (j *job) isFloat(t native.Ptr) bool {
+	return t != 0 && slices.Contains([]tensor.DataType{tensor.TypeFloat32, tensor.TypeFloat16, tensor.TypeBFloat16}, j.typeOf(t))
+}
+
+// computesFloats tells the layers that can be given a floating-point precision.
+func (j *job) computesFloats(l layer) bool {
+	return slices.ContainsFunc(slices.Concat(l.inputs, l.outputs), j.isFloat)
+}
+
+func (j *job) planPins() (steps []func()) {
+	if j.n.strong && !j.has(abi.FeatureStrongTyping) {
+		return j.planStatedTypes()
+	}
+	if !j.cfg.LayerNormFP32 && len(j.cfg.FP32Layers) == 0 {
+		return nil
+	}
+	layers, chosen := j.layers(), map[native.Ptr]bool{}
+	if j.cfg.LayerNormFP32 {
+		j.findLayerNorms(layers, chosen)
+	}
+	for _, name := range j.cfg.FP32Layers {
+		switch i := slices.IndexFunc(layers, func(l layer) bool { return l.name == name }); {
+		case i < 0:
+			j.fail("Config.FP32Layers: there is no layer named %q: layers have the names of the model's nodes", name)
+		case !j.computesFloats(layers[i]):
+			j.fail("Config.FP32Layers: layer %q has no floating-point input or output", name)
+		default:
+			chosen[layers[i].ptr] = true
+		}
+	}
+	for _, l := range layers {
+		if chosen[l.ptr] {
+			steps = append(steps, func() { j.pin(l, "kFLOAT") })
+		}
+	}
+	return steps
+}
+
+// findLayerNorms chooses each power that feeds a reduction, and that reduction.
+// The parser puts other layers between the two, so their order says nothing.
+func (j *job) findLayerNorms(layers []layer, chosen map[native.Ptr]bool) {
+	powers := map[native.Ptr]native.Ptr{} // by their output
+	for _, l := range layers {
+		switch {
+		case l.is("ELEMENTWISE"):
+			if elementWiseOperation.Call(j.c, l.ptr) == j.c.Enum("ElementWiseOperation", "kPOW") && j.computesFloats(l) {
+				powers[l.outputs[0]] = l.ptr
+			}
+		case l.is("REDUCE") && powers[l.inputs[0]] != 0:
+			chosen[powers[l.inputs[0]]], chosen[l.ptr] = true, true
+		}
+	}
+}
+
+func (j *job) pin(l layer, dataType string) {
+	value := j.c.Enum("DataType", dataType)
+	layerSetPrecision.Call(j.c, l.ptr, value)
+	for i, out := range l.outputs {
+		// The type of a network's output is the model's, or that of Config.Formats.
+		if j.isFloat(out) && !slices.ContainsFunc(j.n.outputs, func(t TensorInfo) bool { return j.n.tensors[t.Name] == out }) {
+			layerSetOutputType.Call(j.c, l.ptr, int32(i), value)
+		}
+	}
+	j.n.effects.pinned++
+}
+
+// planStatedTypes stands in for strong typing. If the model has float16 anywhere,
+// the flag for that frees every layer to use it, so the float32 ones are pinned.
+// Of the float16 ones only products are, since not every layer has such a kernel.
+func (j *job) planStatedTypes() (steps []func()) {
+	layers := j.layers()
+	half := j.findHalves(layers)
+	steps = append(steps, func() { j.n.effects.half, j.n.effects.quantized = len(half) > 0, quantized(layers) })
+	if len(half) == 0 {
+		return steps
+	}
+	dequantized := map[native.Ptr]bool{}
+	for _, l := range layers {
+		switch {
+		case l.is("DEQUANTIZE") || l.is("SHUFFLE") && l.readsAny(dequantized):
+			dequantized[l.outputs[0]] = true
+		case l.readsAny(dequantized):
+			// A pin would keep it from running in INT8.
+		case l.is("CAST", "IDENTITY", "SHAPE", "QUANTIZE", "ASSERTION", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT",
+			"CONDITION", "CONDITIONAL_INPUT", "CONDITIONAL_OUTPUT", "PLUGIN", "PLUGIN_V2"):
+		case len(l.outputs) == 0 || !j.computesFloats(l) || tensorIsShape.Call(j.c, l.outputs[0]):
+		case !l.readsAny(half) && !half[l.outputs[0]]:
+			steps = append(steps, func() { j.pin(l, "kFLOAT") })
+		case l.is("CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "FULLY_CONNECTED"):
+			steps = append(steps, func() { j.pin(l, "kHALF") })
+		}
+	}
+	return steps
+}
+
+// findHalves follows float16 through the network, where a weakly typed one may call it float32.
+func (j *job) findHalves(layers []layer) map[native.Ptr]bool {
+	c, half := j.c, map[native.Ptr]bool{}
+	for _, in := range j.n.inputs {
+		if in.DataType == tensor.TypeFloat16 {
+			half[j.n.tensors[in.Name]] = true
+		}
+	}
+	for _, l := range layers {
+		for i, out := range l.outputs {
+			stated := j.typeOf(out)
+			switch {
+			case l.is("CAST", "IDENTITY") && layerHasOutputType.Call(c, l.ptr, int32(i)):
+				stated = c.DataType(layerOutputType.Call(c, l.ptr, int32(i)))
+			case l.is("CONSTANT"):
+				stated = c.DataType(constantWeights.Call(c, l.ptr).Type)
+			case !l.is("CAST") && stated == tensor.TypeFloat32 && l.readsAny(half):
+				stated = tensor.TypeFloat16
+			}
+			if stated == tensor.TypeFloat16 {
+				half[out] = true
+			}
+		}
+	}
+	return half
+}

@@ -1,0 +1,212 @@
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"unsafe"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/modelfile"
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/onnx"
+)
+
+var (
+	builderCreateNetwork = native.Method1[native.Ptr, uint32]("VBuilder", "createNetworkV2")
+
+	parserParse     = native.Method3[bool, unsafe.Pointer, uint64, string]("IParser", "parse")
+	parserSetFlag   = native.Method1[native.Void, int32]("IParser", "setFlag")
+	parserClearFlag = native.Method1[native.Void, int32]("IParser", "clearFlag")
+	parserDelete    = native.Method0[native.Void]("IParser", "~delete")
+)
+
+// ParseOptions are the options of [Builder.Parse], [Builder.ParseFile] and [Builder.Supports].
+type ParseOptions struct {
+	// Dir is the folder of the model's external weights. A model that has any
+	// and is given as bytes needs it. For a file it defaults to the file's folder.
+	Dir string
+	// StronglyTyped computes in the types that the model states, where the
+	// builder would otherwise choose among those that the Config allows. Lines 11
+	// and RTX always do. Line 8 has no such mode, so there the layers are pinned to
+	// their types, and the flags that those types need are set.
+	StronglyTyped bool
+	// PluginInstanceNorm makes InstanceNormalization the stock plugin, not
+	// TensorRT's own layer. The plugin needs cuDNN, and rules out version- and
+	// hardware-compatible plans. Releases before 8.6.1 have nothing else.
+	PluginInstanceNorm bool
+	// DLAAsymmetricQuantization accepts uint8, and zero points other than 0, in quantization for DLA.
+	DLAAsymmetricQuantization bool
+	// AdjustForDLA lets the parser change layers so that more of them can run on DLA.
+	AdjustForDLA bool
+}
+
+// source is a model that is safe to give to NVIDIA's parser.
+type source struct {
+	data  []byte
+	model *onnx.Model
+	nodes []*onnx.NodeProto // in the order of data, which the parser's indices go by
+}
+
+// checkModel refuses what is no model, and what would crash the parser or have it read outside dir.
+func checkModel(data []byte, dir, path string) (*source, error) {
+	var err error
+	if dir != "" {
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
+	}
+	m, err := onnx.Parse(data, dir)
+	if err != nil {
+		return nil, err
+	}
+	m.Path = path
+	s := &source{data: data, model: m, nodes: slices.Clone(m.Graph.Node)}
+	if err := m.CheckStructure(); err != nil {
+		return nil, err
+	}
+	return s, m.CheckExternal()
+}
+
+// path is what the parser finds external weights by: it replaces the last element.
+func (s *source) path() string {
+	if s.model.Dir == "" {
+		return ""
+	}
+	return filepath.Join(s.model.Dir, "model.onnx")
+}
+
+// Parse turns an ONNX model into a network. opts may be nil. The model's bytes
+// are not needed afterwards. If the parser refuses it, the error wraps a [*ParseError].
+func (b *Builder) Parse(model []byte, opts *ParseOptions) (*Network, error) {
+	return b.parse("parse the model", model, "", orZero(opts))
+}
+
+// ParseFile is [Builder.Parse] for a file.
+func (b *Builder) ParseFile(path string, opts *ParseOptions) (*Network, error) {
+	// A wrong file can have many gigabytes, so look before reading.
+	info, err := modelfile.IdentifyFile(path)
+	if err != nil {
+		return nil, err
+	}
+	op := "parse " + path
+	if err := info.Require(modelfile.ONNX); err != nil {
+		return nil, fmt.Errorf("%s: %w", op, err)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	o := orZero(opts)
+	if o.Dir == "" {
+		o.Dir = filepath.Dir(path)
+	}
+	return b.parse(op, data, path, o)
+}
+
+func (b *Builder) parse(op string, data []byte, path string, o ParseOptions) (n *Network, err error) {
+	s, err := checkModel(data, o.Dir, path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", op, err)
+	}
+	err = b.do(context.Background(), op, func(c *native.Call, h *native.Handle) error {
+		network, parser, err := b.newParser(c, h, o)
+		if err != nil {
+			return err
+		}
+		// The parser's errors come back in a ParseError, and would only be said twice.
+		b.log.hushErrors()
+		if !parserParse.Call(c, parser, native.Data(data), uint64(len(data)), s.path()) {
+			return errors.Join(parserErrors.failure(c, parser, s), network.Close())
+		}
+		if n, err = b.newNetwork(c, network, s, o); err != nil {
+			return errors.Join(err, network.Close())
+		}
+		return nil
+	})
+	return n, err
+}
+
+// newParser returns an empty network and its parser. The parser owns the
+// weights, so the network's handle keeps it to the end.
+func (b *Builder) newParser(c *native.Call, h *native.Handle, o ParseOptions) (network *native.Handle, parser native.Ptr, err error) {
+	var flags uint32
+	switch {
+	case !b.has(abi.FeatureStrongTyping):
+		flags = 1 << c.Enum("NetworkDefinitionCreationFlag", "kEXPLICIT_BATCH")
+	case o.StronglyTyped || !b.has(abi.FeatureWeakTyping):
+		flags = 1 << c.Enum("NetworkDefinitionCreationFlag", "kSTRONGLY_TYPED")
+	}
+	ptr := builderCreateNetwork.Call(c, h.Ptr, flags)
+	if err := c.Check(native.Valid(ptr)); err != nil {
+		return nil, 0, err
+	}
+	made := createParser(c, "createNvOnnxParser_INTERNAL", ptr)
+	network = native.NewHandle("network", ptr, h.Scope, func() error {
+		c := h.Scope.Begin("destroy a network")
+		defer c.End()
+		if made != 0 {
+			parserDelete.Call(c, made)
+		}
+		c.Destroy(ptr)
+		return c.Err()
+	}, h)
+	if made == 0 {
+		return nil, 0, errors.Join(c.Fail(nil), network.Close())
+	}
+	b.setParserFlags(c, made, o)
+	if err := c.Err(); err != nil {
+		return nil, 0, errors.Join(err, network.Close())
+	}
+	return network, made, nil
+}
+
+// createParser calls one of the parser library's factories, for a network or a refitter.
+func createParser(c *native.Call, factory string, target native.Ptr) native.Ptr {
+	lib, err := c.Lib().File.OpenParser()
+	if err != nil {
+		c.Abort(err)
+		return 0
+	}
+	version, err := lib.Symbol("getNvOnnxParserVersion")
+	if err != nil {
+		c.Abort(err)
+		return 0
+	}
+	return c.Create(lib, factory, target, c.Lib().Logger(), uintptr(int32(c.Func(version))))
+}
+
+func (b *Builder) setParserFlags(c *native.Call, parser native.Ptr, o ParseOptions) {
+	switch {
+	case !parserSetFlag.In(b.lib):
+	case o.PluginInstanceNorm:
+		parserClearFlag.Call(c, parser, c.Enum("OnnxParserFlag", "kNATIVE_INSTANCENORM"))
+	default:
+		parserSetFlag.Call(c, parser, c.Enum("OnnxParserFlag", "kNATIVE_INSTANCENORM"))
+	}
+	if o.DLAAsymmetricQuantization && require(c, "ParseOptions.DLAAsymmetricQuantization", abi.FeatureDLA) {
+		parserSetFlag.Call(c, parser, c.Enum("OnnxParserFlag", "kENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA"))
+	}
+	if o.AdjustForDLA && require(c, "ParseOptions.AdjustForDLA", abi.FeatureDLA) {
+		parserSetFlag.Call(c, parser, c.Enum("OnnxParserFlag", "kADJUST_FOR_DLA"))
+	}
+}
+
+// require fails the operation, naming the option, unless the release has the feature.
+func require(c *native.Call, option string, f abi.Feature) bool {
+	err := c.Lib().Require(f)
+	if err != nil {
+		c.Abort(fmt.Errorf("%s: %w", option, err))
+	}
+	return err == nil
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}

@@ -1,0 +1,190 @@
+package builder
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+var (
+	builderCreateProfile = native.Method0[native.Ptr]("VBuilder", "createOptimizationProfile")
+	configAddProfile     = native.Method1[int32, native.Ptr]("VBuilderConfig", "addOptimizationProfile")
+
+	profileSetShape    = native.Method3[bool, string, int32, native.Dims]("VOptimizationProfile", "setDimensions")
+	profileShape       = native.Method2[native.Dims, string, int32]("VOptimizationProfile", "getDimensions")
+	profileSetValues32 = native.Method4[bool, string, int32, unsafe.Pointer, int32]("VOptimizationProfile", "setShapeValues")
+	profileSetValues64 = native.Method4[bool, string, int32, unsafe.Pointer, int32]("VOptimizationProfile", "setShapeValuesV2")
+	profileValues32    = native.Method2[native.Ptr, string, int32]("VOptimizationProfile", "getShapeValues")
+	profileValues64    = native.Method2[native.Ptr, string, int32]("VOptimizationProfile", "getShapeValuesV2")
+)
+
+// Profile gives, by input name, the smallest and largest shapes that a plan is
+// to take, and the one to tune it for. Each has all of the input's dimensions.
+// For a shape tensor the numbers are its values. Inputs of fixed shape may be left out.
+type Profile map[string]trt.Range
+
+// ErrNoProfile matches the error for a dynamic input that a profile does not cover.
+var ErrNoProfile = errors.New("no profile for a dynamic input")
+
+// bounds pairs the parts of a range with TensorRT's selectors.
+func bounds(r *trt.Range) map[string]*[]int64 {
+	return map[string]*[]int64{"kMIN": &r.Min, "kOPT": &r.Opt, "kMAX": &r.Max}
+}
+
+func (j *job) setProfiles() {
+	if len(j.cfg.Profiles) == 0 {
+		j.c.Abort(Profile{}.covers(j.n.inputs))
+	}
+	for i, p := range j.cfg.Profiles {
+		if err := p.check(j.n.inputs); err != nil {
+			j.fail("profile %d: %w", i, err)
+			return
+		}
+		ptr := j.newProfile(p)
+		j.accepted(configAddProfile.Call(j.c, j.config, ptr) == int32(i), "profile "+strconv.Itoa(i))
+		j.profiles = append(j.profiles, ptr)
+	}
+}
+
+// covers lists the dynamic inputs that p lacks. Guessing their shapes would give a plan that takes only the guess.
+func (p Profile) covers(inputs []TensorInfo) error {
+	var missing, example []string
+	for _, in := range inputs {
+		if _, ok := p[in.Name]; ok || !in.needsProfile() {
+			continue
+		}
+		what, numbers := in.Shape.String(), in.Shape
+		if in.ShapeTensor {
+			what, numbers = "(a shape tensor: give its values)", slices.Repeat([]int64{-1}, int(max(in.Shape.Len(), 1)))
+		}
+		dims := make([]string, len(numbers))
+		for i, n := range numbers {
+			if dims[i] = "N"; n >= 0 {
+				dims[i] = strconv.FormatInt(n, 10)
+			}
+		}
+		missing = append(missing, fmt.Sprintf("%q %s", in.Name, what))
+		example = append(example, in.Name+":"+strings.Join(dims, "x"))
+	}
+	if missing == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s: give the smallest, usual and largest shapes in Config.Profiles or, to the command, "+
+		"as --set trt_profile_min_shapes=%s and the same for opt and max", ErrNoProfile, strings.Join(missing, ", "), strings.Join(example, ","))
+}
+
+func (p Profile) check(inputs []TensorInfo) error {
+	for _, name := range slices.Sorted(maps.Keys(p)) {
+		i := slices.IndexFunc(inputs, func(in TensorInfo) bool { return in.Name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no input named %q, only %s", name, quotedNames(inputs))
+		}
+		if err := checkRange(inputs[i], p[name]); err != nil {
+			return fmt.Errorf("input %q: %w", name, err)
+		}
+	}
+	return p.covers(inputs)
+}
+
+func quotedNames(infos []TensorInfo) string {
+	names := make([]string, len(infos))
+	for i, info := range infos {
+		names[i] = strconv.Quote(info.Name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func checkRange(in TensorInfo, r trt.Range) error {
+	count, what := len(in.Shape), "dimension"
+	if in.ShapeTensor {
+		if count, what = int(in.Shape.Len()), "value"; count < 0 {
+			return fmt.Errorf("it is a shape tensor, whose own shape must be fixed, and has the shape %v", in.Shape)
+		}
+	}
+	if len(r.Min) != count || len(r.Opt) != count || len(r.Max) != count {
+		return fmt.Errorf("it has %d %ss, but min is %v, opt %v and max %v", count, what, r.Min, r.Opt, r.Max)
+	}
+	for i := range count {
+		low, usual, high := r.Min[i], r.Opt[i], r.Max[i]
+		switch {
+		case low > usual || usual > high:
+			return fmt.Errorf("%s %d must have min <= opt <= max, and has %d, %d and %d", what, i, low, usual, high)
+		case in.ShapeTensor:
+		case low < 0:
+			return fmt.Errorf("dimension %d is %d, and cannot be negative", i, low)
+		case in.Shape[i] >= 0 && (low != in.Shape[i] || high != in.Shape[i]):
+			return fmt.Errorf("the model fixes dimension %d at %d, and the profile has %d to %d", i, in.Shape[i], low, high)
+		}
+	}
+	return nil
+}
+
+// newProfile returns a profile that has been checked. It belongs to the builder.
+func (j *job) newProfile(p Profile) native.Ptr {
+	c := j.c
+	ptr := builderCreateProfile.Call(c, j.ptr)
+	for _, in := range j.n.inputs {
+		if !in.needsProfile() {
+			continue
+		}
+		for name, numbers := range bounds(new(p[in.Name])) {
+			selector, option := c.Enum("OptProfileSelector", name), fmt.Sprintf("%v for input %q", *numbers, in.Name)
+			if in.ShapeTensor {
+				j.accepted(j.setValues(ptr, in.Name, selector, *numbers), option)
+			} else {
+				j.accepted(profileSetShape.Call(c, ptr, in.Name, selector, native.DimsOf(*numbers)), option)
+			}
+		}
+	}
+	return ptr
+}
+
+func (j *job) setValues(profile native.Ptr, name string, selector int32, values []int64) bool {
+	count := int32(len(values))
+	if profileSetValues64.In(j.lib) {
+		return profileSetValues64.Call(j.c, profile, name, selector, native.Data(values), count)
+	}
+	narrow := tensor.Zeros(tensor.TypeInt32, int64(count))
+	if err := tensor.Convert(narrow, tensor.Of(values, int64(count))); err != nil {
+		j.fail("input %q: %s takes 32-bit shape values: %w", name, native.Describe(j.lib.Version), err)
+	}
+	return profileSetValues32.Call(j.c, profile, name, selector, native.Data(narrow.Bytes()), count)
+}
+
+func (j *job) readProfile(ptr native.Ptr) Profile {
+	p := Profile{}
+	for _, in := range j.n.inputs {
+		if !in.needsProfile() {
+			continue
+		}
+		var r trt.Range
+		for name, to := range bounds(&r) {
+			*to = j.readBound(ptr, in, j.c.Enum("OptProfileSelector", name))
+		}
+		p[in.Name] = r
+	}
+	return p
+}
+
+func (j *job) readBound(profile native.Ptr, in TensorInfo, selector int32) (numbers []int64) {
+	count := int(in.Shape.Len())
+	switch {
+	case !in.ShapeTensor:
+		dims := profileShape.Call(j.c, profile, in.Name, selector)
+		return slices.Clone(dims.Shape())
+	case profileValues64.In(j.lib):
+		return slices.Clone(native.Slice[int64](profileValues64.Call(j.c, profile, in.Name, selector), count))
+	}
+	for _, v := range native.Slice[int32](profileValues32.Call(j.c, profile, in.Name, selector), count) {
+		numbers = append(numbers, int64(v))
+	}
+	return numbers
+}
