@@ -2,7 +2,9 @@ package builder
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -72,6 +74,10 @@ func (l errorList) read(c *native.Call, parser native.Ptr, s *source) (all []Nod
 			Code:   c.Lib().EnumName("ParserErrorCode", errorCode.Call(c, ptr)),
 			Reason: strings.Join(strings.Fields(errorDesc.Call(c, ptr)), " "),
 		}
+		// The parser gives the condition that it checked, which for an operator it lacks is just that.
+		if e.Reason == "false" {
+			e.Reason = "TensorRT does not support this operator"
+		}
 		if errorNodeName.In(c.Lib()) {
 			e.Name, e.Op = errorNodeName.Call(c, ptr), errorNodeOp.Call(c, ptr)
 		}
@@ -91,5 +97,13 @@ func (l errorList) failure(c *native.Call, parser native.Ptr, s *source) error {
 	if all == nil {
 		return c.Fail(nil)
 	}
-	return c.Fail(&ParseError{all})
+	err := c.Fail(&ParseError{all})
+	if e := (*native.Error)(nil); errors.As(err, &e) {
+		// What remains is what TensorRT told the parser, which is often the true reason.
+		e.Log = slices.DeleteFunc(e.Log, func(l native.LogLine) bool {
+			return l.Level >= slog.LevelError && (strings.Contains(l.Text, "ModelImporter.cpp") ||
+				strings.HasPrefix(l.Text, "While parsing node") || slices.ContainsFunc(all, func(n NodeError) bool { return n.Reason == l.Text }))
+		})
+	}
+	return err
 }

@@ -160,13 +160,17 @@ func (r *Refitter) Set(name string, values tensor.Tensor) error {
 // Refit puts the weights that were set into the engine. The engine must have no
 // work in flight, and none may start until Refit returns. Its execution contexts
 // stay valid, and its bindings capture their CUDA graphs anew.
-func (r *Refitter) Refit() error { return r.do("refit the engine", r.refit) }
+func (r *Refitter) Refit() error {
+	return r.do("refit the engine", func(c *native.Call, ptr native.Ptr) error {
+		return native.ChangeEngine(r.engine, func() error { return refit(c, ptr) })
+	})
+}
 
-func (r *Refitter) refit(c *native.Call, ptr native.Ptr) error {
+func refit(c *native.Call, ptr native.Ptr) error {
 	if missing := readNames(c, ptr, refitterMissing); missing != nil {
 		return c.Fail(fmt.Errorf("these weights must be set too: %s", strings.Join(missing, ", ")))
 	}
-	return native.ChangeEngine(r.engine, func() error { return c.Check(refitterRefit.Call(c, ptr)) })
+	return c.Check(refitterRefit.Call(c, ptr))
 }
 
 // RefitFromONNX sets every weight from a model, which must have the graph that
@@ -187,10 +191,12 @@ func (r *Refitter) RefitFromONNX(model []byte, dir string) error {
 		}
 		// Even after a failure the refitter may point to weights that the parser owns.
 		r.held.parsers = append(r.held.parsers, parser)
-		if !onnxRefitterLoad.Call(c, parser, native.Data(model), uint64(len(model)), s.path()) {
-			return onnxRefitterErrors.failure(c, parser, s)
-		}
-		return r.refit(c, ptr)
+		return native.ChangeEngine(r.engine, func() error {
+			if !onnxRefitterLoad.Call(c, parser, native.Data(model), uint64(len(model)), s.path()) {
+				return onnxRefitterErrors.failure(c, parser, s)
+			}
+			return refit(c, ptr)
+		})
 	})
 }
 
