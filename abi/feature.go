@@ -1,6 +1,9 @@
 package abi
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // Feature is something that only some releases can do. Its value reads well in a sentence.
 type Feature string
@@ -125,4 +128,9 @@ func (f Feature) Since() []Version {
 		}
 	}
 	return first
+}
+
+// Features lists what [Table.Has] is true for, in alphabetical order.
+func (t *Table) Features() []Feature {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(features)), func(f Feature) bool { return !t.Has(f) })
 }

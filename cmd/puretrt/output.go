@@ -1,0 +1,125 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// escape spells out what a terminal would obey or hide: names come from files that anybody may have written.
+func escape(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, n := utf8.DecodeRuneInString(s)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || n > 1) {
+			b.WriteString(s[:n])
+		} else {
+			b.WriteString(strings.Trim(strconv.Quote(s[:n]), `"`))
+		}
+		s = s[n:]
+	}
+	return b.String()
+}
+
+// escapeLines is escape for a message of several lines.
+func escapeLines(s string) string {
+	lines := strings.Split(strings.ReplaceAll(s, "\t", "  "), "\n")
+	for i, line := range lines {
+		lines[i] = escape(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// page collects text in aligned columns, and escapes every cell.
+type page struct{ text bytes.Buffer }
+
+// row adds a line of cells.
+func (p *page) row(cells ...any) {
+	for i, cell := range cells {
+		if i > 0 {
+			p.text.WriteByte('\t')
+		}
+		p.text.WriteString(escape(fmt.Sprint(cell)))
+	}
+	p.text.WriteByte('\n')
+}
+
+// linef adds a line outside the columns.
+func (p *page) linef(format string, args ...any) { p.row(fmt.Sprintf(format, args...)) }
+
+// paragraph adds a message of several lines, each after indent.
+func (p *page) paragraph(indent, message string) {
+	for line := range strings.SplitSeq(escapeLines(strings.TrimRight(message, "\n")), "\n") {
+		p.row(indent + line)
+	}
+}
+
+// heading starts a section.
+func (p *page) heading(title string) {
+	if p.text.Len() > 0 {
+		p.row()
+	}
+	p.row(title)
+}
+
+func (p *page) print(w io.Writer) error {
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := p.text.WriteTo(columns); err != nil {
+		return err
+	}
+	return columns.Flush()
+}
+
+// printJSON writes v indented. It also escapes the control characters that JSON lets through.
+func printJSON(w io.Writer, v any) error {
+	var raw, safe bytes.Buffer
+	encoder := json.NewEncoder(&raw)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	for _, r := range raw.String() {
+		if r <= '~' || unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := safe.WriteTo(w)
+	return err
+}
+
+func formatSize(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	size, unit := float64(n)/1024, 0
+	for ; size >= 1024; unit++ {
+		size /= 1024
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTPE"[unit])
+}
+
+func count(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
