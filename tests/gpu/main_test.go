@@ -1,0 +1,11 @@
+// The suite that runs plans: on a real GPU where there is one, and otherwise on the fake libraries.
+package gpu_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/puretrt/puretrt/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }

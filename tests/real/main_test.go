@@ -1,0 +1,11 @@
+// What NVIDIA's real libraries and ONNX Runtime do without a GPU.
+package real_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/puretrt/puretrt/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) { os.Exit(harness.MainNoGPU(m)) }
