@@ -48,6 +48,7 @@ func (r *Runtime) newEngine(c *native.Call, ptr native.Ptr, parents ...*native.H
 	h := native.HandleOf(r)
 	e := &Engine{runtime: r}
 	e.owned = native.Own(e, native.NewHandle("engine", ptr, h.Scope, h.Scope.Destructor(ptr), append(parents, h)...))
+	leaseAllocator(native.HandleOf(e), h)
 	e.name, e.profiles = engineName.Call(c, ptr), int(engineProfiles.Call(c, ptr))
 	for i := range engineTensorCount.Call(c, ptr) {
 		name := engineTensorName.Call(c, ptr, i)

@@ -34,6 +34,8 @@ type RuntimeOptions struct {
 	// AllowHostCode lets a plan run the CPU code that it carries, as version-compatible
 	// plans and plans with embedded plugins do. Set it only for plans that you trust.
 	AllowHostCode bool
+	// Allocator supplies the GPU memory of engines and their contexts. Nil leaves that to TensorRT.
+	Allocator *Allocator
 }
 
 // NewRuntime returns a runtime. opts may be nil. Without a GPU the error matches [cuda.ErrNoGPU].
@@ -63,6 +65,9 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 	}))
 
 	runtimeSetErrorRecorder.Call(c, ptr, scope.Recorder())
+	if err := setAllocator(c, native.HandleOf(r), TargetRuntime, runtimeSetAllocator, r.options.Allocator); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
 	// Releases without the switch have no plans with host code.
 	if r.options.AllowHostCode && runtimeSetHostCodeAllowed.In(l.native) {
 		runtimeSetHostCodeAllowed.Call(c, ptr, true)

@@ -9,4 +9,6 @@ var (
 	// ChangeEngine runs change while no execution context of a *trt.Engine is being
 	// made, and then marks the CUDA graphs that were captured from it as stale.
 	ChangeEngine func(engine any, change func() error) error
+	// SetBuilderAllocator attaches a *trt.Allocator, which may be nil, to a builder through its method set.
+	SetBuilderAllocator func(c *Call, builder *Handle, set Fn1[Void, Ptr], allocator any) error
 )

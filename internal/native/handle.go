@@ -96,6 +96,9 @@ func (h *Handle) Enter() error {
 	return nil
 }
 
+// Closed reports whether the user has called Close.
+func (h *Handle) Closed() bool { return h.users.Load()&closedBit != 0 }
+
 // Leave ends a use.
 func (h *Handle) Leave() {
 	if h.users.Add(-1) == closedBit {
@@ -221,7 +224,7 @@ func HandleOf[T any, P interface {
 // keep their owner alive.
 func Own[T any](owner *T, h *Handle) Owned {
 	runtime.AddCleanup(owner, func(h *Handle) {
-		if h.users.Load()&closedBit == 0 {
+		if !h.Closed() {
 			slog.Warn("puretrt: an object was never closed, and its native memory is lost", "kind", h.kind)
 		}
 	}, h)

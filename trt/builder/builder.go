@@ -47,6 +47,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Verbose logs the information, the verbose lines and each build's duration at slog.LevelInfo.
 	Verbose bool
+	// Allocator supplies the GPU memory of builds. Nil leaves that to TensorRT.
+	Allocator *trt.Allocator
 }
 
 // New returns a builder. opts may be nil.
@@ -88,7 +90,7 @@ func New(lib *trt.Library, opts *Options) (*Builder, error) {
 	}))
 
 	builderSetErrorRecorder.Call(c, ptr, scope.Recorder())
-	if err := c.Err(); err != nil {
+	if err := errors.Join(c.Err(), b.SetAllocator(o.Allocator)); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
