@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -31,6 +32,12 @@ func (l *Lane) Run(ctx context.Context, e *Engine, inputs, outputs tensor.Map) e
 	if err != nil {
 		return err
 	}
+	return x.Exchange(ctx, inputs, outputs)
+}
+
+// Exchange is the part of [Lane.Run] that comes after Select.
+func (x *Context) Exchange(ctx context.Context, inputs, outputs tensor.Map) error {
+	e := x.engine
 	for i := range e.Ranges[0] {
 		in := &e.Ranges[0][i]
 		if err := x.Put(in.Info, inputs[in.Name]); err != nil {
@@ -40,8 +47,9 @@ func (l *Lane) Run(ctx context.Context, e *Engine, inputs, outputs tensor.Map) e
 	if err := x.Run(ctx); err != nil {
 		return err
 	}
-	for _, out := range e.outputs {
-		t, err := x.Take(out, outputs[out.Name])
+	for i := range e.Results {
+		out := &e.Results[i]
+		t, err := x.Take(out.Info, outputs[out.Name])
 		if err != nil {
 			return err
 		}
@@ -54,12 +62,28 @@ func (l *Lane) Run(ctx context.Context, e *Engine, inputs, outputs tensor.Map) e
 func (x *Context) Put(in tensor.Info, t tensor.Tensor) error {
 	if t.DataType() != in.DataType && t.DataType() == x.engine.declared[in.Name] {
 		x.scratch = x.scratch.Resize(in.DataType, t.Shape())
-		if err := tensor.Convert(x.scratch, t); err != nil {
+		if err := narrow(x.scratch, t); err != nil {
 			return fmt.Errorf("%w: %q is %s in this engine: %w", trt.ErrInput, in.Name, in.DataType, err)
 		}
 		t = x.scratch
 	}
 	return x.Write(in.Name, t)
+}
+
+// narrow is tensor.Convert, but a float64 that would become infinite is an error too.
+func narrow(dst, src tensor.Tensor) error {
+	if src.DataType() == tensor.TypeFloat64 {
+		values, err := tensor.Data[float64](src)
+		if err != nil {
+			return err
+		}
+		for i, v := range values {
+			if math.Abs(v) > math.MaxFloat32 && !math.IsInf(v, 0) {
+				return fmt.Errorf("element %d is %g, which does not fit", i, v)
+			}
+		}
+	}
+	return tensor.Convert(dst, src)
 }
 
 // Run is the bindings' Run, counted in the engine's statistics.
@@ -85,7 +109,7 @@ func (x *Context) Run(ctx context.Context) error {
 // Take reads the output that the engine describes as out, into dst's memory if that is large enough.
 func (x *Context) Take(out tensor.Info, dst tensor.Tensor) (_ tensor.Tensor, err error) {
 	declared, ok := x.engine.declared[out.Name]
-	if !ok || declared == out.DataType {
+	if !ok || declared == out.DataType || declared == tensor.TypeUndefined {
 		return x.ReadInto(out.Name, dst)
 	}
 	if x.scratch, err = x.ReadInto(out.Name, x.scratch); err != nil {

@@ -21,8 +21,9 @@ type Engine struct {
 	*trt.Engine
 	// Ranges has the inputs under each profile.
 	Ranges [][]trt.TensorBinding
+	// Results describes the outputs.
+	Results []trt.TensorBinding
 
-	outputs  []tensor.Info
 	declared map[string]tensor.DataType
 	scratch  int64 // -1 if TensorRT would not say
 
@@ -33,11 +34,14 @@ type Engine struct {
 // NewEngine wraps e, which closing the result closes. declared has the types that
 // the model gives its inputs and outputs, where the engine may use narrower ones.
 func NewEngine(e *trt.Engine, declared map[string]tensor.DataType) (*Engine, error) {
-	r := &Engine{Engine: e, outputs: e.Outputs(), declared: declared, scratch: -1}
+	r := &Engine{Engine: e, declared: declared, scratch: -1}
 	for profile := range e.Profiles() {
 		tensors, err := e.Tensors(profile)
 		if err != nil {
 			return nil, err
+		}
+		if profile == 0 {
+			r.Results = slices.DeleteFunc(slices.Clone(tensors), func(t trt.TensorBinding) bool { return t.Input })
 		}
 		r.Ranges = append(r.Ranges, slices.DeleteFunc(tensors, func(t trt.TensorBinding) bool { return !t.Input }))
 	}
@@ -96,11 +100,8 @@ func (e *Engine) key(key []int64, inputs tensor.Map) ([]int64, error) {
 	for i := range e.Ranges[0] {
 		in := &e.Ranges[0][i]
 		t, ok := inputs[in.Name]
-		switch {
-		case !ok:
-			return key, fmt.Errorf("%w: input %q is missing", trt.ErrInput, in.Name)
-		case !matches(in.Shape, t.Shape()):
-			return key, fmt.Errorf("%w: %q takes shape %v, and was given %v", trt.ErrInput, in.Name, in.Shape, t.Shape())
+		if err := checkShape(in, t.Shape(), ok); err != nil {
+			return key, err
 		}
 		if key = append(key, t.Shape()...); in.Values != nil {
 			var err error
@@ -110,6 +111,16 @@ func (e *Engine) key(key []int64, inputs tensor.Map) ([]int64, error) {
 		}
 	}
 	return key, nil
+}
+
+func checkShape(in *trt.TensorBinding, shape tensor.Shape, given bool) error {
+	switch {
+	case !given:
+		return fmt.Errorf("%w: input %q is missing", trt.ErrInput, in.Name)
+	case !matches(in.Shape, shape):
+		return fmt.Errorf("%w: %q takes shape %v, and was given %v", trt.ErrInput, in.Name, in.Shape, shape)
+	}
+	return nil
 }
 
 func matches(pattern, shape tensor.Shape) bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/tensor"
@@ -38,6 +39,7 @@ type Lane struct {
 	shared  *cuda.Memory
 	key     []int64
 	clock   int64
+	scratch atomic.Int64
 }
 
 // contexts are those of one engine in one lane.
@@ -64,6 +66,24 @@ func (l *Lane) Select(e *Engine, inputs tensor.Map) (x *Context, err error) {
 	if l.key, err = e.key(l.key[:0], inputs); err != nil {
 		return nil, err
 	}
+	return l.selectKey(e)
+}
+
+// SelectShapes is Select for an engine that has no shape tensor among its inputs.
+func (l *Lane) SelectShapes(e *Engine, shapes map[string]tensor.Shape) (*Context, error) {
+	l.key = l.key[:0]
+	for i := range e.Ranges[0] {
+		in := &e.Ranges[0][i]
+		shape, ok := shapes[in.Name]
+		if err := checkShape(in, shape, ok); err != nil {
+			return nil, err
+		}
+		l.key = append(l.key, shape...)
+	}
+	return l.selectKey(e)
+}
+
+func (l *Lane) selectKey(e *Engine) (x *Context, err error) {
 	cs := l.engines[e]
 	if cs == nil {
 		cs = &contexts{limit: l.options.MaxShapes}
@@ -80,9 +100,13 @@ func (l *Lane) Select(e *Engine, inputs tensor.Map) (x *Context, err error) {
 		return nil, err
 	}
 	x.key, x.used, x.recurred, x.set = append(x.key[:0], l.key...), l.clock, false, false
+	rest := l.key
 	for _, in := range e.Ranges[0] {
-		if err := x.SetInputShape(in.Name, inputs[in.Name].Shape()...); err != nil {
+		if err := x.SetInputShape(in.Name, rest[:len(in.Shape)]...); err != nil {
 			return nil, err
+		}
+		if rest = rest[len(in.Shape):]; in.Values != nil {
+			rest = rest[in.Shape.Len():]
 		}
 	}
 	x.set = true
@@ -176,7 +200,9 @@ func (l *Lane) giveScratch(x *Context, cs *contexts) error {
 			return err
 		}
 		*block = grown
+		l.scratch.Add(grown.Len())
 		if old != nil {
+			l.scratch.Add(-old.Len())
 			if err := errors.Join(l.moveScratch(grown), old.Close()); err != nil {
 				return err
 			}
@@ -197,18 +223,8 @@ func (l *Lane) moveScratch(to *cuda.Memory) (err error) {
 	return err
 }
 
-// Scratch returns the bytes of scratch memory that the lane holds.
-func (l *Lane) Scratch() (size int64) {
-	if l.shared != nil {
-		return l.shared.Len()
-	}
-	for _, cs := range l.engines {
-		if cs.scratch != nil {
-			size += cs.scratch.Len()
-		}
-	}
-	return size
-}
+// Scratch returns the bytes of scratch memory that the lane holds. Any goroutine may call it.
+func (l *Lane) Scratch() int64 { return l.scratch.Load() }
 
 // Forget frees what the lane holds for an engine that is being replaced.
 func (l *Lane) Forget(e *Engine) (err error) {
@@ -217,6 +233,9 @@ func (l *Lane) Forget(e *Engine) (err error) {
 			err = errors.Join(err, x.Close(), x.exec.Close())
 		}
 		delete(l.engines, e)
+		if cs.scratch != nil {
+			l.scratch.Add(-cs.scratch.Len())
+		}
 		err = errors.Join(err, cs.scratch.Close())
 	}
 	return err
@@ -230,5 +249,6 @@ func (l *Lane) Close() (err error) {
 	if l.stream != l.options.Stream {
 		err = errors.Join(err, l.stream.Close())
 	}
+	l.scratch.Store(0)
 	return errors.Join(err, l.shared.Close())
 }
