@@ -30,6 +30,8 @@ const (
 	CopyDefault  = 4
 )
 
+var errInterrupted = errors.New("the capture was interrupted")
+
 // Capture records what record queues on the stream, without running it, and
 // returns an executable graph. Capture belongs to a thread, and in thread-local
 // mode it forbids nothing to the process's other threads.
@@ -43,7 +45,7 @@ func Capture(s *Scope, stream Ptr, record func() error) (graph Ptr, err error) {
 		return 0, c.Err()
 	}
 	// Deferred, so that a panic in record does not leave the stream capturing.
-	err = errors.New("interrupted")
+	err = errInterrupted
 	defer func() {
 		endCapture.Call(c, stream, c.Result())
 		recorded := c.Written()

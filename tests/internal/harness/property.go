@@ -1,0 +1,35 @@
+package harness
+
+import (
+	"flag"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// Property checks a property on a fixed number of cases from a fixed seed, so
+// that a run is short and repeats. The flags -rapid.checks and -rapid.seed override both.
+func Property(t *testing.T, cases int, property func(*rapid.T)) {
+	t.Helper()
+	for name, value := range map[string]string{
+		"rapid.checks": strconv.Itoa(cases), "rapid.seed": "1", "rapid.nofailfile": "true", "rapid.shrinktime": "2s",
+	} {
+		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
+			require.NoError(t, f.Value.Set(value))
+			defer f.Value.Set(f.DefValue) //nolint:errcheck // A flag's default is valid.
+		}
+	}
+	rapid.Check(t, property)
+}
+
+// CountsAllocations skips the test under the race detector, which makes sync.Pool drop items.
+func CountsAllocations(t testing.TB) {
+	t.Helper()
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector allocates")
+	}
+}
