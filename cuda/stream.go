@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"weak"
 
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -48,7 +49,12 @@ func (d Device) WrapStream(handle uintptr) (*Stream, error) {
 func newStream(scope *native.Scope, ptr native.Ptr, destroy func() error) *Stream {
 	wait := destructor(scope, "a stream", native.StreamSynchronize, ptr)
 	s := &Stream{}
-	s.owned = native.Own(s, native.NewHandle("stream", ptr, scope, func() error { return errors.Join(wait(), destroy()) }))
+	known := weak.Make(s)
+	s.owned = native.Own(s, native.NewHandle("stream", ptr, scope, func() error {
+		native.Streams.CompareAndDelete(ptr, known)
+		return errors.Join(wait(), destroy())
+	}))
+	native.Streams.Store(ptr, known)
 	return s
 }
 

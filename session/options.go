@@ -5,6 +5,7 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // Switch is the state of a feature that is on unless turned off.
@@ -35,8 +36,12 @@ type Options struct {
 	// Stream, if not nil, carries all copies and inference (user_compute_stream), one run
 	// at a time. It must belong to Device, and the caller still closes it.
 	Stream *cuda.Stream
+	// Allocator, if not nil, supplies the GPU memory that TensorRT asks for. The caller still closes it.
+	Allocator *trt.Allocator
 	// Logger gets the session's and TensorRT's messages. Nil sends warnings and errors to [slog.Default].
 	Logger *slog.Logger
+	// Progress is told of each phase and step of a build, one call at a time, from any goroutine.
+	Progress func(builder.ProgressEvent)
 
 	// Fallback runs on ONNX Runtime, on the CPU, whatever TensorRT cannot (fallback).
 	Fallback bool
@@ -69,6 +74,10 @@ type Options struct {
 
 	// given has a bit for each row of the option table that Set has written, so that a zero can beat a variable.
 	given [2]uint64
+	// The lengths that the _size keys promise for ContextModel.Original and ContextModel.ExternalData.
+	originalSize, externalSize int64
+	// wantStream is has_user_compute_stream.
+	wantStream bool
 }
 
 // BuildOptions decide what engine is built, and how.

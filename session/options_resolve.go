@@ -1,21 +1,179 @@
 package session
 
-import "cmp"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/puretrt/puretrt/internal/shapespec"
+	"github.com/puretrt/puretrt/trt"
+)
 
 // resolve returns the options in force: explicit values, then variables, then defaults,
 // checked as far as is possible without a library. o may be nil.
 //
 // In the result Concurrency, Partition.MinNodes and Partition.MaxIterations are positive,
-// Heuristics has become an OptimizationLevel, Cipher implies Encrypt, a cache that the user
-// configured has Mode On, and every profile range is whole and ordered. Folders stay empty
-// when unset, because other defaults depend on that.
+// Heuristics has become an OptimizationLevel, Cipher implies Encrypt, Device is the Stream's,
+// a cache that the user configured has Mode On unless it is Off, and every profile range is
+// whole and ordered. Folders stay empty when unset, because other defaults depend on that.
+// Resolving the result changes nothing.
 func (o *Options) resolve() (Options, error) {
 	var r Options
 	if o != nil {
 		r = *o
 	}
-	r.Concurrency = cmp.Or(r.Concurrency, 4)
-	r.Partition.MinNodes = cmp.Or(r.Partition.MinNodes, 1)
-	r.Partition.MaxIterations = cmp.Or(r.Partition.MaxIterations, 1000)
+	r.EngineCache.Encrypt = r.EngineCache.Encrypt || r.EngineCache.Cipher != nil
+	explicit := r
+	from, err := r.readVariables(&explicit)
+	if err == nil {
+		err = errors.Join(r.checkValues(), r.settle(&explicit), r.checkNeeds(), r.checkConflicts(), checkProfiles(r.Profiles))
+		if err != nil && from != nil {
+			err = fmt.Errorf("%w (the environment sets %s)", err, strings.Join(from, ", "))
+		}
+	}
+	if err != nil {
+		return Options{}, err
+	}
+	r.given = [len(r.given)]uint64{^uint64(0), ^uint64(0)}
 	return r, nil
+}
+
+// readVariables fills in what the caller has left open, and returns the variables that it used.
+func (o *Options) readVariables(explicit *Options) (used []string, err error) {
+	for i, row := range optionTable {
+		if explicit.explicit(i) {
+			continue
+		}
+		// Turning a feature off also silences the variables that tune it.
+		if parent := optionIndex(row.needs); parent >= 0 && explicit.explicit(parent) && explicit.text(row.needs) != "1" {
+			continue
+		}
+		for _, name := range row.variableNames() {
+			value := os.Getenv(name)
+			if strings.TrimSpace(value) == "" {
+				continue
+			}
+			if err := row.field(o).set(value); err != nil {
+				return nil, fmt.Errorf("variable %s=%.80q: %w", name, value, err)
+			}
+			used = append(used, name)
+			break
+		}
+	}
+	return used, nil
+}
+
+// text returns an option's value, or "" if that is the default.
+func (o *Options) text(key string) string { return optionTable[optionIndex(key)].field(o).get() }
+
+// checkValues holds fields that were set directly to the limits of their keys.
+func (o *Options) checkValues() error {
+	var scratch Options
+	for _, row := range optionTable {
+		s := row.field(o)
+		if value := s.get(); value != "" && !s.opaque {
+			if err := row.field(&scratch).set(value); err != nil {
+				return fmt.Errorf("option %s=%.80q: %w", row.key, value, err)
+			}
+		}
+	}
+	return o.Build.Calibration.check()
+}
+
+// settle fills in defaults and what one option implies for another.
+func (o *Options) settle(explicit *Options) error {
+	o.Concurrency = cmp.Or(o.Concurrency, 4)
+	o.Partition.MinNodes = cmp.Or(o.Partition.MinNodes, 1)
+	o.Partition.MaxIterations = cmp.Or(o.Partition.MaxIterations, 1000)
+	if c := &o.EngineCache; c.Mode == Auto && (c.Dir != "" || c.Prefix != "" || c.Encrypt) {
+		c.Mode = On
+	}
+	if c := &o.TimingCache; c.Mode == Auto && (c.Dir != "" || c.Force) {
+		c.Mode = On
+	}
+	b := &o.Build
+	if b.AuxStreams != nil && *b.AuxStreams == -1 {
+		b.AuxStreams = nil
+	}
+	if b.Heuristics && b.OptimizationLevel == nil {
+		b.OptimizationLevel = new(2)
+	}
+	if o.Stream != nil {
+		on := o.Stream.Device()
+		if on != o.Device && explicit.explicit(optionIndex("device_id")) {
+			return fmt.Errorf("user_compute_stream belongs to GPU %d, and device_id is %d: make the stream on the session's GPU", int(on), int(o.Device))
+		}
+		o.Device = on
+	}
+	return nil
+}
+
+func (o *Options) checkNeeds() error {
+	for _, row := range optionTable {
+		if row.needs != "" && row.field(o).get() != "" && o.text(row.needs) != "1" {
+			return fmt.Errorf("%s does nothing without %s=1: set that too, or leave it out", row.key, row.needs)
+		}
+	}
+	return nil
+}
+
+func (o *Options) checkConflicts() error {
+	b, c, m := &o.Build, &o.EngineCache, &o.ContextModel
+	for _, rule := range []struct {
+		broken  bool
+		problem string
+	}{
+		{o.wantStream && o.Stream == nil, "has_user_compute_stream=1 needs user_compute_stream"},
+		{b.Heuristics && *b.OptimizationLevel > 2,
+			"trt_build_heuristics_enable means optimization level 2, and trt_builder_optimization_level is higher: leave one out"},
+		{b.FP16 && b.BF16 && b.RewritePrecision, "rewrite_precision gives the graph one type: choose trt_fp16_enable or trt_bf16_enable"},
+		{b.Calibration != nil && !b.INT8, "Build.Calibration does nothing without trt_int8_enable=1: set that too, or leave it out"},
+		{b.Calibration != nil && b.CalibrationFile != "", "Build.Calibration and trt_int8_calibration_table_name are both set: give one table"},
+		{b.NativeCalibration && b.CalibrationFile == "", "trt_int8_use_native_calibration_table needs trt_int8_calibration_table_name"},
+		{b.DLA.Enable && !b.FP16 && !b.INT8, "trt_dla_enable needs trt_fp16_enable or trt_int8_enable: a DLA has no FP32"},
+		{c.Mode == Off && c.Prefix != "" && !m.Dump, "trt_engine_cache_prefix does nothing with trt_engine_cache_enable=0: leave one out"},
+		{c.Mode == Off && c.Encrypt, "trt_engine_decryption_enable encrypts the engine cache, which trt_engine_cache_enable=0 turns off: leave one out"},
+		{c.Encrypt && c.CipherLibrary == "" && c.Cipher == nil, "trt_engine_decryption_enable needs trt_engine_decryption_lib_path or EngineCache.Cipher"},
+		{c.CipherLibrary != "" && c.Cipher != nil, "trt_engine_decryption_lib_path and EngineCache.Cipher are both set: give one"},
+		{c.Encrypt && m.Dump && m.Embed, "trt_ep_context_embed_mode=1 would store the plan unencrypted, against trt_engine_decryption_enable: use mode 0"},
+		{o.originalSize != 0 && o.originalSize != int64(len(m.Original)), "trt_onnx_bytestream_size is not the length of trt_onnx_bytestream"},
+		{o.externalSize != 0 && o.externalSize != int64(len(m.ExternalData)), "trt_external_data_bytestream_size is not the length of trt_external_data_bytestream"},
+	} {
+		if rule.broken {
+			return errors.New(rule.problem)
+		}
+	}
+	return nil
+}
+
+// checkProfiles checks what needs no model. Negative numbers pass, as a shape tensor can hold them.
+func checkProfiles(profiles []map[string]trt.Range) error {
+	for k, profile := range profiles {
+		for _, name := range slices.Sorted(maps.Keys(profile)) {
+			r := profile[name]
+			for _, b := range bounds {
+				if len(*b.of(&r)) == 0 {
+					return fmt.Errorf("trt_profile_%s_shapes lacks %q in profile %d: the min, opt and max shapes must name the same inputs equally often", b.name, name, k)
+				}
+			}
+			problem := ""
+			if len(r.Min) != len(r.Opt) || len(r.Opt) != len(r.Max) {
+				problem = "they must have the same number of dimensions"
+			}
+			for i := 0; problem == "" && i < len(r.Min); i++ {
+				if r.Min[i] > r.Opt[i] || r.Opt[i] > r.Max[i] {
+					problem = fmt.Sprintf("dimension %d must have min <= opt <= max", i)
+				}
+			}
+			if problem != "" {
+				return fmt.Errorf("%q in profile %d has trt_profile_min_shapes %s, trt_profile_opt_shapes %s and trt_profile_max_shapes %s: %s",
+					name, k, shapespec.FormatDims(r.Min), shapespec.FormatDims(r.Opt), shapespec.FormatDims(r.Max), problem)
+			}
+		}
+	}
+	return nil
 }
