@@ -41,6 +41,8 @@ type ContextOptions struct {
 	Graphs GraphMode
 	// UserMemory gives the context no scratch memory of its own: see [ExecutionContext.SetMemory].
 	UserMemory bool
+	// RuntimeCache keeps the kernels that TensorRT-RTX compiles. It is from [Engine.NewRuntimeCache].
+	RuntimeCache *RuntimeCache
 }
 
 // ExecutionContext holds the state of one inference at a time. It is run through [Bindings].
@@ -55,8 +57,9 @@ type contextState struct {
 	options ContextOptions
 	busy    atomic.Bool
 	// bindings is the one open set of bindings, which owns the context's shapes and addresses.
-	bindings *bindings
-	memory   *native.Handle
+	bindings   *bindings
+	memory     *native.Handle
+	auxStreams []native.Ptr // pinned
 	// uncapturable holds, by the setting that causes it, each reason why runs cannot be replayed.
 	uncapturable map[string]string
 	// release undoes each setting, by name, once the context is gone.
@@ -81,6 +84,9 @@ func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext,
 		// Line 8 logs an error when profile 0 is taken. NewBindings deals with that.
 		c.Reset()
 		e.contexts.Add(1)
+		if e.streamsWeights {
+			state.uncapturable["weight budget"] = "weights are streamed from host memory"
+		}
 		x = &ExecutionContext{engine: e, contextState: state}
 		x.owned = native.Own(x, native.NewHandle("execution context", ptr, h.Scope, func() error {
 			defer e.contexts.Add(-1)
@@ -105,6 +111,9 @@ func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr
 		return c.Enum("ExecutionContextAllocationStrategy", "kSTATIC")
 	}
 	switch {
+	case o.RuntimeCache != nil && !e.Library().Has(abi.FeatureRuntimeCache):
+		c.Abort(e.Library().Require(abi.FeatureRuntimeCache))
+		return 0, nil
 	case e.Library().Has(abi.FeatureOwnGraphs):
 		ptr := engineCreateConfig.Call(c, h.Ptr)
 		if !native.Valid(ptr) {
@@ -113,6 +122,9 @@ func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr
 		config = native.NewHandle("runtime configuration", ptr, h.Scope, h.Scope.Destructor(ptr))
 		configSetStrategy.Call(c, ptr, strategy())
 		if o.Graphs != GraphsOff && !configSetGraphs.Call(c, ptr, c.Enum("CudaGraphStrategy", "kWHOLE_GRAPH_CAPTURE")) {
+			return 0, config
+		}
+		if !o.RuntimeCache.attach(c, e, config) {
 			return 0, config
 		}
 		return engineCreateContextByConfig.Call(c, h.Ptr, ptr), config

@@ -1,6 +1,8 @@
 package trt
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,10 +37,12 @@ type Engine struct {
 	name     string
 	profiles int
 	tensors  []TensorBinding // without what depends on the profile
+	metadata json.RawMessage
 
 	// mu orders the creation of contexts with changes to the engine.
-	mu       sync.Mutex
-	contexts atomic.Int32
+	mu             sync.Mutex
+	contexts       atomic.Int32
+	streamsWeights bool
 	// changes counts what makes a captured graph stale, such as a refit.
 	changes atomic.Uint64
 }
@@ -69,6 +73,9 @@ func (r *Runtime) newEngine(c *native.Call, ptr native.Ptr, parents ...*native.H
 
 // Name returns the name of the network that the engine was built from.
 func (e *Engine) Name() string { return e.name }
+
+// Metadata returns the JSON that Ultralytics puts before a plan, with class names and the like, or nil.
+func (e *Engine) Metadata() json.RawMessage { return bytes.Clone(e.metadata) }
 
 // Library returns the library that runs the engine.
 func (e *Engine) Library() *Library { return e.runtime.lib }

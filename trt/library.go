@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
-	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/loader"
 )
@@ -28,8 +26,11 @@ type Options struct {
 	Line abi.Line
 	// Build accepts only a library that can build plans.
 	Build bool
-	// Plan is the start, at least, of a plan to be run: the line that built it comes first.
+	// Plan is a plan to be run: the line that built it comes first. Its first 28 bytes
+	// will do, together with all of any Ultralytics metadata before them.
 	Plan []byte
+	// PlanFile is like Plan for a file, and takes its place.
+	PlanFile string
 	// Device is the GPU to be used: libraries that support it come first.
 	Device cuda.Device
 }
@@ -85,7 +86,7 @@ func Open(opts *Options) (*Library, error) {
 // rank returns the files of the wanted line, best first.
 func (o *Options) rank(files []loader.File) []loader.File {
 	lines := []string{"11", "10", "rtx", "8"}
-	built := planLine(o.Plan)
+	built := o.planLine()
 	if built == "8" {
 		// Only the next line runs a version-compatible plan.
 		lines = []string{"10", "11", "rtx"}
@@ -107,20 +108,6 @@ func (o *Options) rank(files []loader.File) []loader.File {
 
 // unless sorts what meets a condition first.
 func unless(condition bool) int { return 1 - int(native.Bool(condition)) }
-
-// planLine returns the line that built a plan, or "".
-func planLine(start []byte) string {
-	info, err := identifyStart(start)
-	switch {
-	case err != nil || info.Kind != modelfile.Plan:
-		return ""
-	case info.RTX:
-		return string(abi.LineRTX)
-	case !info.HasVersion:
-		return string(abi.Line8)
-	}
-	return strconv.Itoa(info.Major)
-}
 
 func (o *Options) try(file loader.File) (*Library, error) {
 	if o.Build && file.Flavor != loader.Full {

@@ -1,11 +1,15 @@
 package trt
 
 import (
-	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
 	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/loader"
 )
 
 var (
@@ -14,38 +18,179 @@ var (
 	runtimeDeserializeWithFactory = native.Method3[native.Ptr, unsafe.Pointer, uint64, native.Ptr]("VRuntime", "deserializeCudaEngine")
 )
 
-// identifyStart reads the header from the first bytes of a file.
-func identifyStart(start []byte) (modelfile.Info, error) {
-	info, _, err := modelfile.IdentifyStream(bytes.NewReader(start))
-	return info, err
+// Load makes an engine of a plan in memory, which is not needed afterwards. The plan may
+// follow Ultralytics' metadata. If it does not fit the runtime, the error wraps a
+// [*PlanError]; if it is damaged, the error matches [ErrCorrupt].
+func (r *Runtime) Load(plan []byte) (*Engine, error) {
+	return r.load("load plan", func() (source, error) {
+		info, err := modelfile.IdentifyBytes(plan)
+		return source{Info: info, data: plan}, err
+	})
 }
 
-// Load makes an engine of a plan in memory, which is not needed afterwards.
-func (r *Runtime) Load(plan []byte) (engine *Engine, err error) {
-	h := native.HandleOf(r)
-	err = h.Do("load plan", func(c *native.Call) error {
-		info, err := modelfile.IdentifyBytes(plan)
+// LoadFile is Load for a file, which is streamed or mapped and never copied as a whole.
+// The file may be replaced during the call, but not written to.
+func (r *Runtime) LoadFile(path string) (*Engine, error) {
+	op := "load plan " + path
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("load plan: %w", err)
+	}
+	defer func() { _ = f.Close() }()
+	return r.load(op, func() (source, error) { return sourceOf(f) })
+}
+
+// LoadReader is Load for all that is left of a reader. Where TensorRT can take
+// the plan as a stream it does; otherwise the plan is held once, until the call returns.
+// A reader that is also an [io.ReaderAt] and an [io.Seeker] streams on more releases.
+func (r *Runtime) LoadReader(plan io.Reader) (*Engine, error) {
+	return r.load("load plan", func() (source, error) { return sourceOf(plan) })
+}
+
+// source is a plan in one of three forms.
+type source struct {
+	modelfile.Info
+	data   []byte            // with any metadata
+	random *io.SectionReader // without
+	stream io.Reader         // without
+	// file is set too if random is part of a file, in which it starts at fileOffset.
+	file       *os.File
+	fileOffset int64
+}
+
+func sourceOf(r io.Reader) (s source, err error) {
+	if r == nil {
+		return s, errors.New("the reader is nil")
+	}
+	random, ok := r.(interface {
+		io.ReaderAt
+		io.Seeker
+	})
+	if s.file, _ = r.(*os.File); s.file != nil {
+		stat, err := s.file.Stat()
+		if err != nil {
+			return s, err
+		}
+		ok = stat.Mode().IsRegular()
+	}
+	if !ok {
+		info, stream, err := modelfile.IdentifyStream(r)
+		return source{Info: info, stream: stream}, err
+	}
+	start, err := random.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return s, err
+	}
+	end, err := random.Seek(0, io.SeekEnd)
+	if err != nil {
+		return s, err
+	}
+	s.Info, err = modelfile.Identify(io.NewSectionReader(random, start, end-start), end-start)
+	s.fileOffset = start + s.Offset
+	s.random = io.NewSectionReader(random, s.fileOffset, s.Size)
+	return s, err
+}
+
+// inMemory gives the whole plan, until free is called.
+func (s source) inMemory() (plan []byte, free func(), err error) {
+	if s.data != nil {
+		return s.data[s.Offset:][:s.Size], func() {}, nil
+	}
+	if s.file != nil {
+		// Some file systems cannot map.
+		if all, free, err := mapFile(s.file, s.fileOffset+s.Size); err == nil {
+			return all[s.fileOffset:], free, nil
+		}
+	}
+	from := s.stream
+	if from == nil {
+		from = io.NewSectionReader(s.random, 0, s.Size)
+	}
+	if s.Size < 0 {
+		plan, err = io.ReadAll(from)
+		return plan, func() {}, err
+	}
+	if plan, free, err = mapMemory(s.Size); err != nil {
+		// Reading on tells a header that lies from a plan that is too large.
+		if damage := drain(from); damage != nil {
+			return nil, nil, damage
+		}
+		return nil, nil, fmt.Errorf("no memory for the plan's %d bytes: %w", s.Size, err)
+	}
+	if _, err = io.ReadFull(from, plan); err == nil {
+		err = drain(from)
+	}
+	if err != nil {
+		free()
+	}
+	return plan, free, err
+}
+
+// drain reads a plan's stream to its end, where a wrong length shows.
+func drain(r io.Reader) error {
+	_, err := io.Copy(io.Discard, r)
+	return err
+}
+
+func (r *Runtime) load(op string, open func() (source, error)) (engine *Engine, err error) {
+	err = native.HandleOf(r).Do(op, func(c *native.Call) error {
+		s, err := open()
 		if err == nil {
-			err = info.Require(modelfile.Plan)
+			err = s.Require(modelfile.Plan)
+		}
+		plan := planInfo(s.Info)
+		if err == nil {
+			err = r.checkProduct(plan)
 		}
 		if err != nil {
 			return c.Fail(err)
 		}
-		plan = plan[info.Offset:][:info.Size]
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		var ptr native.Ptr
-		if runtimeDeserialize.In(c.Lib()) {
-			ptr = runtimeDeserialize.Call(c, h.Ptr, native.Data(plan), uint64(len(plan)))
-		} else {
-			ptr = runtimeDeserializeWithFactory.Call(c, h.Ptr, native.Data(plan), uint64(len(plan)), 0)
-		}
-		if !native.Valid(ptr) {
-			return c.Fail(r.lib.unsupportedGPU(r.options.Device))
+		ptr, err := r.deserialize(c, s, plan)
+		if err != nil {
+			return err
 		}
 		c.Reset()
-		engine, err = r.newEngine(c, ptr)
+		if engine, err = r.newEngine(c, ptr); err == nil {
+			engine.metadata = plan.Metadata
+		}
 		return err
 	})
 	return engine, err
+}
+
+func (r *Runtime) deserialize(c *native.Call, s source, plan PlanInfo) (native.Ptr, error) {
+	h := native.HandleOf(r)
+	if form := streamFormFor(c.Lib(), s); form != nil && r.runsItself(plan) {
+		ptr, cause := form.deserialize(c, h, s)
+		if native.Valid(ptr) {
+			return ptr, nil
+		}
+		// A failure that nothing explains may be the stream's, so memory gets a try if it can.
+		if explained, err := r.loadFailure(c, plan, cause); explained || s.random == nil {
+			return 0, err
+		}
+		c.Reset()
+	}
+	data, free, err := s.inMemory()
+	if err != nil {
+		return 0, c.Fail(err)
+	}
+	defer free()
+	var ptr native.Ptr
+	if runtimeDeserialize.In(c.Lib()) {
+		ptr = runtimeDeserialize.Call(c, h.Ptr, native.Data(data), uint64(len(data)))
+	} else {
+		ptr = runtimeDeserializeWithFactory.Call(c, h.Ptr, native.Data(data), uint64(len(data)), 0)
+	}
+	if !native.Valid(ptr) {
+		_, err = r.loadFailure(c, plan, nil)
+	}
+	return ptr, err
+}
+
+// runsItself says that the plan cannot be handed on to a lean runtime, which may take no streams.
+func (r *Runtime) runsItself(plan PlanInfo) bool {
+	return plan.Version == r.lib.Version() && !r.options.AllowHostCode && r.options.LeanRuntime == "" && r.lib.File().Flavor != loader.Dispatch
 }

@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"sync"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -13,6 +16,9 @@ import (
 var (
 	runtimeSetErrorRecorder   = native.Method1[native.Void, native.Ptr]("VRuntime", "setErrorRecorder")
 	runtimeSetHostCodeAllowed = native.Method1[native.Void, bool]("VRuntime", "setEngineHostCodeAllowed")
+	runtimeLoadRuntime        = native.Method1[native.Ptr, string]("VRuntime", "loadRuntime")
+	runtimeDLACores           = native.Method0[int32]("VRuntime", "getNbDLACores")
+	runtimeSetDLACore         = native.Method1[native.Void, int32]("VRuntime", "setDLACore")
 )
 
 // Runtime loads plans onto one GPU.
@@ -31,11 +37,21 @@ type RuntimeOptions struct {
 	// slog.LevelDebug, and verbose lines 4 below that. Nil sends warnings and
 	// errors to slog.Default.
 	Logger *slog.Logger
+	// Verbose sends TensorRT's information and verbose lines to the logger at slog.LevelInfo.
+	Verbose bool
+	// OnError is told each error that TensorRT records for the runtime and all that is made from it,
+	// with its code, such as "INVALID_ARGUMENT". It may be called from any thread, and must not call TensorRT.
+	OnError func(code, text string)
 	// AllowHostCode lets a plan run the CPU code that it carries, as version-compatible
 	// plans and plans with embedded plugins do. Set it only for plans that you trust.
 	AllowHostCode bool
 	// Allocator supplies the GPU memory of engines and their contexts. Nil leaves that to TensorRT.
 	Allocator *Allocator
+	// LeanRuntime is the path of a lean runtime library, which then runs the plans. They must be
+	// version-compatible, without a lean runtime inside, and from that library's release.
+	LeanRuntime string
+	// DLACore is the Deep Learning Accelerator for plans that were built for one. See [Runtime.DLACores].
+	DLACore *int
 }
 
 // NewRuntime returns a runtime. opts may be nil. Without a GPU the error matches [cuda.ErrNoGPU].
@@ -48,7 +64,10 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 	if _, err := r.options.Device.Properties(); err != nil {
 		return nil, fmt.Errorf("create a runtime: %w", err)
 	}
-	scope, err := l.native.NewScope(int(r.options.Device), native.LogOptions{Logger: r.options.Logger})
+	if err := l.LoadPlugins(); err != nil {
+		return nil, err
+	}
+	scope, err := l.native.NewScope(int(r.options.Device), native.LogOptions{Logger: r.options.Logger, Verbose: r.options.Verbose, OnError: r.options.OnError})
 	if err != nil {
 		return nil, err
 	}
@@ -59,12 +78,18 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 		scope.Close()
 		return nil, c.Fail(l.unsupportedGPU(r.options.Device))
 	}
-	r.owned = native.Own(r, native.NewHandle("runtime", ptr, scope, func() error {
+	h := native.NewHandle("runtime", ptr, scope, func() error {
 		defer scope.Close()
 		return scope.Destructor(ptr)()
-	}))
-
+	})
 	runtimeSetErrorRecorder.Call(c, ptr, scope.Recorder())
+	if r.options.LeanRuntime != "" {
+		if h, err = loadLean(c, h, r.options.LeanRuntime); err != nil {
+			return nil, err
+		}
+		ptr = h.Ptr
+	}
+	r.owned = native.Own(r, h)
 	if err := setAllocator(c, native.HandleOf(r), TargetRuntime, runtimeSetAllocator, r.options.Allocator); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
@@ -72,10 +97,51 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 	if r.options.AllowHostCode && runtimeSetHostCodeAllowed.In(l.native) {
 		runtimeSetHostCodeAllowed.Call(c, ptr, true)
 	}
+	if core := r.options.DLACore; core != nil {
+		// TensorRT ignores the choice where there is no core.
+		if n := dlaCores(c, ptr); *core < 0 || *core >= n {
+			c.Abort(fmt.Errorf("there is no DLA core %d: this machine has %d, numbered from 0", *core, n))
+		}
+		runtimeSetDLACore.Call(c, ptr, int32(*core))
+	}
 	if err := c.Err(); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
+}
+
+// loadLean returns the runtime of a lean library in place of outer, whose reference it takes over.
+func loadLean(c *native.Call, outer *native.Handle, path string) (lean *native.Handle, err error) {
+	defer func() { err = errors.Join(err, outer.Release()) }()
+	c.Abort(c.Lib().Require(abi.FeatureLeanRuntime))
+	// A bare name would be looked for among the system's libraries.
+	if path, err = filepath.Abs(path); err == nil {
+		_, err = os.Stat(path)
+	}
+	if err != nil {
+		return nil, c.Fail(fmt.Errorf("RuntimeOptions.LeanRuntime: %w", err))
+	}
+	ptr := runtimeLoadRuntime.Call(c, outer.Ptr, path)
+	if !native.Valid(ptr) {
+		return nil, c.Fail(fmt.Errorf("cannot use %s as a lean runtime: it must be the libnvinfer_lean of this line or the one before", path))
+	}
+	runtimeSetErrorRecorder.Call(c, ptr, outer.Scope.Recorder())
+	return native.NewHandle("lean runtime", ptr, outer.Scope, outer.Scope.Destructor(ptr), outer), nil
+}
+
+// DLACores returns the number of Deep Learning Accelerators, which only Jetson and DRIVE boards have.
+func (r *Runtime) DLACores() (n int, err error) {
+	h := native.HandleOf(r)
+	err = h.Do("count DLA cores", func(c *native.Call) error {
+		n = dlaCores(c, h.Ptr)
+		return nil
+	})
+	return n, err
+}
+
+func dlaCores(c *native.Call, runtime native.Ptr) int {
+	c.Abort(c.Lib().Require(abi.FeatureDLA))
+	return int(runtimeDLACores.Call(c, runtime))
 }
 
 // unsupportedGPU explains a failure on a GPU that the release does not support, or returns nil.

@@ -69,6 +69,9 @@ func New(lib *trt.Library, opts *Options) (*Builder, error) {
 	if err := b.prepare(); err != nil {
 		return nil, fmt.Errorf("%s: %w", op, err)
 	}
+	if err := lib.LoadPlugins(); err != nil {
+		return nil, err
+	}
 	device := native.NoDevice
 	if b.gpu != nil {
 		device = int(b.device)

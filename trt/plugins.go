@@ -1,0 +1,229 @@
+package trt
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/loader"
+)
+
+var (
+	registryCreators         = native.Method1[native.Ptr, native.Ptr]("IPluginRegistry", "getAllCreators")
+	registryV1Creators       = native.Method1[native.Ptr, native.Ptr]("IPluginRegistry", "getPluginCreatorList")
+	registryLoadLibrary      = native.Method1[native.Ptr, string]("IPluginRegistry", "loadLibrary")
+	registrySetErrorRecorder = native.Method1[native.Void, native.Ptr]("IPluginRegistry", "setErrorRecorder")
+
+	creatorKind = native.Method0[native.InterfaceKind]("IPluginCreatorInterface", "getInterfaceInfo")
+	// creatorClasses has the interface of each kind of creator. They order their methods differently.
+	creatorClasses = map[native.InterfaceKind]creatorClass{
+		creatorV1:              declareCreator("IPluginCreator"),
+		"PLUGIN CREATOR_V3ONE": declareCreator("IPluginCreatorV3One"),
+	}
+)
+
+const creatorV1 native.InterfaceKind = "PLUGIN CREATOR_V1"
+
+type creatorClass struct{ name, version, namespace native.Fn0[string] }
+
+func declareCreator(class string) creatorClass {
+	return creatorClass{
+		native.Method0[string](class, "getPluginName"),
+		native.Method0[string](class, "getPluginVersion"),
+		native.Method0[string](class, "getPluginNamespace"),
+	}
+}
+
+// Plugin identifies a kind of plugin layer.
+type Plugin struct {
+	Name      string `json:"name"`
+	Version   string `json:"version"`
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// String gives the name, the version and any namespace.
+func (p Plugin) String() string {
+	text := p.Name + " version " + p.Version
+	if p.Namespace != "" {
+		text += " in namespace " + p.Namespace
+	}
+	return text
+}
+
+// registry is what has been added to a library's one plugin registry.
+type registry struct {
+	lib *native.Library
+
+	mu       sync.Mutex
+	tried    bool  // the stock plugins
+	stockErr error // why they are missing
+	loaded   map[*loader.Library]bool
+}
+
+// registries has a *registry for each *native.Library, which several Library values can share.
+var registries sync.Map
+
+// withRegistry runs one operation on the registry, which has the stock plugins if they can be had.
+func (l *Library) withRegistry(op string, fn func(c *native.Call, r *registry) error) error {
+	shared, _ := registries.LoadOrStore(l.native, &registry{lib: l.native, loaded: map[*loader.Library]bool{}})
+	r := shared.(*registry)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.tried {
+		r.tried, r.stockErr = true, r.loadStock()
+	}
+	c := l.native.Scope.Begin(op)
+	defer c.End()
+	return cmp.Or(fn(c, r), c.Err())
+}
+
+// LoadPlugins registers NVIDIA's stock plugins, and then the plugins of each shared library
+// in paths, with every runtime and builder of this library. It needs no GPU.
+//
+// Runtimes and builders load the stock plugins by themselves, and their absence is an error only
+// once a plan or model needs one. A library may register its plugins as it is loaded, or export
+// them through getCreators or getPluginCreators. It is loaded once, runs with all the rights of
+// the process, and is never unloaded.
+func (l *Library) LoadPlugins(paths ...string) error {
+	return l.withRegistry("load plugins", func(c *native.Call, r *registry) error {
+		for _, path := range paths {
+			if err := r.load(c, path); err != nil {
+				return c.Fail(fmt.Errorf("%s: %w", path, err))
+			}
+		}
+		return nil
+	})
+}
+
+// Plugins lists the registered plugins, the stock ones included, in order of name. It needs no GPU.
+// Plugins written in Python are left out.
+func (l *Library) Plugins() (plugins []Plugin, err error) {
+	err = l.withRegistry("list plugins", func(c *native.Call, r *registry) error {
+		plugins = r.list(c)
+		return nil
+	})
+	return plugins, err
+}
+
+func (r *registry) ptr(c *native.Call) native.Ptr {
+	return c.Create(r.lib.Library, "getPluginRegistry")
+}
+
+func (r *registry) creators(c *native.Call) []native.Ptr {
+	all := registryCreators
+	if !all.In(r.lib) {
+		all = registryV1Creators
+	}
+	array := all.Call(c, r.ptr(c), c.Result())
+	return slices.Clone(native.Slice[native.Ptr](array, int(int32(c.Written()))))
+}
+
+func (r *registry) list(c *native.Call) (plugins []Plugin) {
+	for _, creator := range r.creators(c) {
+		kind := creatorV1
+		if creatorKind.In(r.lib) {
+			kind = creatorKind.Call(c, creator)
+		}
+		if class, ok := creatorClasses[kind]; ok {
+			plugins = append(plugins, Plugin{class.name.Call(c, creator), class.version.Call(c, creator), class.namespace.Call(c, creator)})
+		}
+	}
+	slices.SortFunc(plugins, func(a, b Plugin) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Namespace, b.Namespace))
+	})
+	return plugins
+}
+
+func (r *registry) loadStock() error {
+	stock, err := r.lib.File.OpenPlugins()
+	if err != nil {
+		return err
+	}
+	c := r.lib.Scope.Begin("register " + stock.Path()).Quiet()
+	defer c.End()
+	if init, missing := stock.Symbol("initLibNvInferPlugins"); missing == nil {
+		noNamespace, unpin := pinned([]byte{0})
+		defer unpin()
+		err = c.Check(uint8(c.Func(init, r.lib.Logger(), noNamespace)) != 0)
+	} else if err = r.loadExported(c, stock); err != nil { // the lean runtime's are an ordinary plugin library
+		err = c.Fail(err)
+	}
+	r.loaded[stock] = err == nil
+	return err
+}
+
+func (r *registry) load(c *native.Call, path string) error {
+	if err := r.checkLine(path); err != nil {
+		return err
+	}
+	before := len(r.creators(c))
+	lib, err := loader.Open(path)
+	if err != nil || r.loaded[lib] {
+		return err
+	}
+	switch {
+	case len(r.creators(c)) > before:
+		// It has registered itself, and a second time would fail.
+	case exports(lib, "getCreators") || exports(lib, "getPluginCreators"):
+		if err := r.loadExported(c, lib); err != nil {
+			return err
+		}
+	default:
+		// No error: it may be what the next library depends on, or have been loaded some other way before.
+		r.lib.Scope.Logger().Warn("puretrt: a plugin library added no plugin: is it linked with the TensorRT in use?",
+			"path", path, "tensorrt", r.lib.File.Path)
+	}
+	r.loaded[lib] = true
+	return nil
+}
+
+func exports(lib *loader.Library, symbol string) bool {
+	_, err := lib.Symbol(symbol)
+	return err == nil
+}
+
+// loadExported has the registry take the creators that a library exports.
+func (r *registry) loadExported(c *native.Call, lib *loader.Library) error {
+	if err := r.lib.Require(abi.FeaturePluginLibraries); err != nil {
+		return err
+	}
+	// Until there is a runtime or a builder the registry has no logger, and only a recorder hears its reasons.
+	scope, err := r.lib.NewScope(native.NoDevice, native.LogOptions{})
+	if err != nil {
+		return err
+	}
+	defer scope.Close()
+	ptr := r.ptr(c)
+	registrySetErrorRecorder.Call(c, ptr, scope.Recorder())
+	handle := registryLoadLibrary.Call(c, ptr, lib.Path())
+	_ = c.Try(func() { registrySetErrorRecorder.Call(c, ptr, 0) })
+	if handle == 0 {
+		return errors.New("TensorRT did not take its plugins: it must export setLoggerFinder too, and none of them may be registered already")
+	}
+	return nil
+}
+
+var coreLibrary = regexp.MustCompile(`^lib(?:nvinfer(?:_lean|_dispatch)?\.so\.(\d+)|tensorrt_(rtx)\.so)`)
+
+// checkLine refuses a library that was built for another line, whose plugins would crash this one.
+func (r *registry) checkLine(path string) error {
+	f, err := elf.Open(path)
+	if err != nil {
+		return nil // opening it says what is wrong
+	}
+	defer func() { _ = f.Close() }()
+	needed, _ := f.ImportedLibraries()
+	for _, name := range needed {
+		if m := coreLibrary.FindStringSubmatch(name); m != nil && abi.Line(m[1]+m[2]) != r.lib.Version.Line {
+			return fmt.Errorf("it is linked with %s, and %s is loaded: rebuild it, or set PURETRT_LINE=%s",
+				name, native.Describe(r.lib.Version), m[1]+m[2])
+		}
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+package trt
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"unsafe"
+
+	"github.com/puretrt/puretrt/internal/native"
+)
+
+// streamForm is one of TensorRT's two ways to read a plan piece by piece.
+type streamForm struct {
+	class string
+	load  native.Fn1[native.Ptr, native.Ptr]
+	// seeks marks the newer one, which also reads straight into GPU memory.
+	seeks bool
+}
+
+var (
+	forwardStream = streamForm{"IStreamReader", native.Method1[native.Ptr, native.Ptr]("VRuntime", "deserializeCudaEngine"), false}
+	seekingStream = streamForm{"IStreamReaderV2", native.Method1[native.Ptr, native.Ptr]("VRuntime", "deserializeCudaEngineV2"), true}
+
+	pointerAttributes = native.DeclareCUDA("cudaPointerGetAttributes")
+)
+
+// streamFormFor returns how the library can stream the source, or nil.
+func streamFormFor(l *native.Library, s source) *streamForm {
+	switch {
+	case s.data != nil:
+		return nil
+	case s.random != nil && seekingStream.load.In(l):
+		return &seekingStream
+	case forwardStream.load.In(l):
+		return &forwardStream
+	}
+	return nil
+}
+
+// deserialize returns an engine or else, if the fault lies with the source, the cause.
+func (f *streamForm) deserialize(c *native.Call, runtime *native.Handle, s source) (native.Ptr, error) {
+	p := &planStream{scope: runtime.Scope, reader: s.stream}
+	if s.random != nil {
+		section := io.NewSectionReader(s.random, 0, s.Size)
+		p.reader, p.seeker = section, section
+	}
+	reader, err := c.Lib().NewObject(f.class, native.Methods{
+		"read": func(a native.Args) uintptr {
+			return uintptr(p.read(func() (int, error) {
+				if f.seeks {
+					return p.readAnywhere(a.Word(0), int(a.Word(1)), a.Word(2))
+				}
+				return p.fill(native.Bytes(a.Word(0), int(a.Word(1))))
+			}))
+		},
+		"seek": func(a native.Args) uintptr { return native.Bool(p.seek(int64(a.Word(0)), int32(a.Word(1)))) },
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer c.Lib().Free(reader)
+	ptr := f.load.Call(c, runtime.Ptr, reader.Ptr())
+	if !native.Valid(ptr) {
+		return 0, p.err
+	}
+	if p.err == nil && s.stream != nil {
+		p.read(func() (int, error) { return 0, drain(s.stream) })
+	}
+	// An engine is not to be trusted if any read failed, whatever TensorRT made of it.
+	if p.err != nil {
+		return 0, errors.Join(p.err, runtime.Scope.Destructor(ptr)())
+	}
+	return ptr, nil
+}
+
+// planStream answers TensorRT's reads, which may come from its own threads.
+type planStream struct {
+	scope *native.Scope
+
+	mu      sync.Mutex
+	reader  io.Reader
+	seeker  *io.SectionReader
+	staging []byte
+	err     error
+}
+
+// read returns what TensorRT wants to hear of one read: the count, or -1 from the first failure on.
+func (p *planStream) read(read func() (int, error)) (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer func() {
+		if r := recover(); r != nil {
+			p.err = fmt.Errorf("panic in the plan's reader: %v", r)
+		}
+		if p.err != nil {
+			n = -1
+		}
+	}()
+	if p.err == nil {
+		n, p.err = read()
+	}
+	return n
+}
+
+// fill reads all that is asked for unless the plan ends, since TensorRT takes a short read for the end.
+func (p *planStream) fill(to []byte) (n int, err error) {
+	// io.ReadFull would drop an error that comes with the last bytes, and hide a reader's own io.ErrUnexpectedEOF.
+	for n < len(to) && err == nil {
+		var got int
+		got, err = p.reader.Read(to[n:])
+		n += got
+	}
+	if err != io.EOF { //nolint:errorlint // only the bare value means the end
+		return n, err
+	}
+	if p.seeker != nil {
+		if at, _ := p.seeker.Seek(0, io.SeekCurrent); at < p.seeker.Size() {
+			return n, fmt.Errorf("%w: it ends after %d of its %d bytes: is it being written to?", ErrCorrupt, at, p.seeker.Size())
+		}
+	}
+	return n, nil
+}
+
+// readAnywhere reads into host or GPU memory, in the order of a stream.
+func (p *planStream) readAnywhere(to native.Ptr, size int, stream native.Ptr) (int, error) {
+	const (
+		pageable, pinnedHost = 0, 1 // cudaMemoryType
+		stagingSize          = 4 << 20
+	)
+	if size <= 0 {
+		return 0, nil
+	}
+	c := p.scope.Begin("copy a plan to the GPU")
+	defer c.End()
+	attributes := new([64]int32) // the type comes first; the rest grows with CUDA's releases
+	pointerAttributes.Into(c, unsafe.Pointer(attributes), to)
+	kind := attributes[0]
+	if kind == pinnedHost {
+		// The stream may still be copying from it.
+		native.StreamSynchronize.Call(c, stream)
+	}
+	if c.Failed() {
+		return 0, c.Err()
+	}
+	if kind == pageable || kind == pinnedHost {
+		return p.fill(native.Bytes(to, size))
+	}
+
+	if len(p.staging) < min(size, stagingSize) {
+		p.staging = make([]byte, min(size, stagingSize))
+	}
+	staging, unpin := pinned(p.staging)
+	defer unpin()
+	done := 0
+	for done < size && !c.Failed() {
+		n, err := p.fill(p.staging[:min(size-done, len(p.staging))])
+		if n == 0 || err != nil {
+			return done, err
+		}
+		native.MemcpyAsync.Call(c, to+native.Ptr(done), staging, uintptr(n), native.CopyDefault, stream)
+		native.StreamSynchronize.Call(c, stream)
+		done += n
+	}
+	return done, c.Err()
+}
+
+func (p *planStream) seek(offset int64, from int32) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	whence, ok := map[string]int{"SET": io.SeekStart, "CUR": io.SeekCurrent, "END": io.SeekEnd}[p.scope.Lib.EnumName("SeekPosition", from)]
+	if !ok {
+		return false
+	}
+	_, err := p.seeker.Seek(offset, whence)
+	return err == nil
+}
+
+// pinned returns the address of a slice that is not empty, which holds until unpin is called.
+func pinned[T any](s []T) (address native.Ptr, unpin func()) {
+	unpin = native.Pin(&s[0])
+	return native.Ptr(native.Data(s)), unpin
+}
