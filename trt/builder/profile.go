@@ -3,6 +3,7 @@ package builder
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -34,9 +35,11 @@ type Profile map[string]trt.Range
 // ErrNoProfile matches the error for a dynamic input that a profile does not cover.
 var ErrNoProfile = errors.New("no profile for a dynamic input")
 
-// bounds pairs the parts of a range with TensorRT's selectors.
-func bounds(r *trt.Range) map[string]*[]int64 {
-	return map[string]*[]int64{"kMIN": &r.Min, "kOPT": &r.Opt, "kMAX": &r.Max}
+// bounds pairs the parts of a range with TensorRT's selectors. Some releases take them only in this order.
+func bounds(r *trt.Range) iter.Seq2[string, *[]int64] {
+	return func(yield func(string, *[]int64) bool) {
+		_ = yield("kMIN", &r.Min) && yield("kOPT", &r.Opt) && yield("kMAX", &r.Max)
+	}
 }
 
 func (j *job) setProfiles() {
