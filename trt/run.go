@@ -70,6 +70,7 @@ func (b *bindings) run(c *native.Call) error {
 		}
 	}
 	if b.graph.exec == 0 {
+		b.lendAuxStreams(c, stream)
 		return b.finishPlain(c, b.steps.plain)
 	}
 	b.graph.launches++
@@ -175,6 +176,7 @@ func (b *bindings) enqueue(c *native.Call, stream native.Ptr) error {
 			s.dims.Rank = -1
 		}
 	}
+	b.lendAuxStreams(c, stream)
 	b.steps.spare = b.work(c, b.steps.spare[:0], stream)
 	if err := runSteps(c, b.steps.spare); err != nil {
 		return err
