@@ -112,7 +112,7 @@ func nearestKey(key string) (nearest string) {
 	best := len(typed)/3 + 1
 	for _, row := range optionTable {
 		for _, name := range append(row.variableNames(), row.key) {
-			d := editDistance(typed, core(name))
+			d := min(editDistance(typed, core(name)), editDistance(typed, core(name)+"_enable"))
 			if len(typed) >= 5 && strings.Contains(core(name), typed) {
 				d = min(d, 1)
 			}
