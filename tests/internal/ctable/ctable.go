@@ -19,7 +19,7 @@ var classes = []string{
 	"VAlgorithmContext", "VAlgorithmIOInfo", "VAlgorithmVariant", "VAttention", "VBuilder", "VBuilderConfig", "VCudaEngine",
 	"VDimensionExpr", "VEngineInspector", "VExecutionContext", "VExprBuilder", "VHostMemory", "VIfConditional", "VLayer",
 	"VLoop", "VNetworkDefinition", "VOptimizationProfile", "VRefitter", "VRoot", "VRuntime", "VRuntimeCache", "VRuntimeConfig",
-	"VSerializationConfig", "VTensor", "VTimingCache",
+	"VSerializationConfig", "VTensor", "VTimingCache", "VConstantLayer", "VElementWiseLayer",
 }
 
 var enums = []string{

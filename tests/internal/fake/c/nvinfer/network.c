@@ -55,6 +55,8 @@ static void *tensor(Network *n, int index) {
 #define VALUE(x) ((x)->network->model.values[(x)->index])
 #define NODE(x) ((x)->network->model.nodes[(x)->index])
 
+static int layer_type(int op);
+
 RECORDER(VNetworkDefinition)
 STRING_PROPERTY(VNetworkDefinition, Name, Network, model.name)
 GETTER(VNetworkDefinition_getNbLayers, Network, int, self->model.nnodes)
@@ -89,6 +91,9 @@ void *VNetworkDefinition_getLayer(Network *self, int i) {
     l->network = self;
     l->index = i;
     l->precision = l->output_type = l->device_type = -1;
+    bool constant = NODE(l).o.op == OP_CONSTANT;
+    if (constant || layer_type(NODE(l).o.op) == ENUM_LayerType_kELEMENTWISE)
+      l->o.pub.kind = object_new(sizeof(Object), constant ? vtable_VConstantLayer : vtable_VElementWiseLayer, NULL, &l->o, NULL);
   }
   return PUBLIC(self->layers[i]);
 }
@@ -161,7 +166,7 @@ void VTensor_resetDynamicRange(NetworkTensor *self) {
 
 static int layer_type(int op) {
   switch (op) {
-  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: return ENUM_LayerType_kELEMENTWISE;
+  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW: return ENUM_LayerType_kELEMENTWISE;
   case OP_NEG: case OP_ABS: return ENUM_LayerType_kUNARY;
   case OP_RELU: return ENUM_LayerType_kACTIVATION;
   case OP_MATMUL: case OP_GEMM: return ENUM_LayerType_kMATRIX_MULTIPLY;
@@ -211,4 +216,22 @@ void VLayer_setOutputType(Layer *self, int i, int type) {
   REQUIRE_WEAK(self, (void)0);
   REQUIRE(self, i == 0, (void)0, "setOutputType: index %d is out of range", i);
   if (is_flag(&self->o, type, ENUM_MASK_DataType)) self->output_type = type;
+}
+
+int VElementWiseLayer_getOperation(Object *self) {
+  ENTER(self, 0);
+  switch (NODE((Layer *)self->holds[0]).o.op) {
+  case OP_SUB: return ENUM_ElementWiseOperation_kSUB;
+  case OP_MUL: return ENUM_ElementWiseOperation_kPROD;
+  case OP_DIV: return ENUM_ElementWiseOperation_kDIV;
+  case OP_POW: return ENUM_ElementWiseOperation_kPOW;
+  default: return ENUM_ElementWiseOperation_kSUM;
+  }
+}
+
+Weights VConstantLayer_getWeights(Object *self) {
+  ENTER(self, (Weights){0});
+  const Layer *l = (Layer *)self->holds[0];
+  const Tensor *t = &l->network->model.values[NODE(l).o.out].t;
+  return (Weights){t->type, t->data, volume(&t->shape)};
 }

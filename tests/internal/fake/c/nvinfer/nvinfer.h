@@ -37,7 +37,8 @@ typedef struct { Function **object, *vtable; } Callback;
 #define VCALL(object, slot, result, ...) ((result (*)(void *, ##__VA_ARGS__))(*(Function **)(object))[SLOT_##slot])
 
 // Public is what the caller holds. Its impl points back at the Object, which is what methods receive.
-typedef struct { const Function *vtable; void *impl; } Public;
+// A kind of layer has a second impl, for the methods that only it has.
+typedef struct { const Function *vtable; void *impl, *kind; } Public;
 
 // An Object is never freed, so that a use after its destruction is a violation and not a crash.
 typedef struct Object {
@@ -87,7 +88,7 @@ typedef struct Object {
 #define CLASSES(X) \
   X(VHostMemory) X(VRuntime) X(VRefitter) X(VOptimizationProfile) X(VCudaEngine) X(VExecutionContext) X(VEngineInspector) \
   X(VTensor) X(VLayer) X(VNetworkDefinition) X(VTimingCache) X(VBuilderConfig) X(VBuilder) X(IParser) X(IParserError) \
-  X(IPluginRegistry) X(IPluginCreator) X(ILoggerFinder) CLASSES_SINCE_10(X) CLASSES_OF_RTX(X)
+  X(VConstantLayer) X(VElementWiseLayer) X(IPluginRegistry) X(IPluginCreator) X(ILoggerFinder) CLASSES_SINCE_10(X) CLASSES_OF_RTX(X)
 #if LINE8
 #define CLASSES_SINCE_10(X)
 #else

@@ -12,7 +12,7 @@ static const Function public_vtable[] = {(Function)complete_destructor, (Functio
 // object_new makes an object that must not outlive parent. Without a kind it belongs to its parent, and is not the caller's to destroy.
 void *object_new(size_t size, const Function *vtable, const char *kind, Object *parent, void (*destroy)(void *)) {
   Object *o = fk_zalloc(size);
-  *o = (Object){.vtable = vtable, .pub = {public_vtable, o}, .t = {.kind = "object", .live = true}, .destroy = destroy};
+  *o = (Object){.vtable = vtable, .pub = {public_vtable, o, NULL}, .t = {.kind = "object", .live = true}, .destroy = destroy};
   if (kind) fk_track(&o->t, kind);
   o->t.device = -1;
   if (parent) o->logger = parent->logger;
