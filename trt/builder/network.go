@@ -64,7 +64,7 @@ func (b *Builder) newNetwork(c *native.Call, h *native.Handle, s *source, o Pars
 	for i := range networkOutputs.Call(c, h.Ptr) {
 		n.outputs = append(n.outputs, n.describe(c, networkOutput.Call(c, h.Ptr, i)))
 	}
-	// The parser can say yes to a network that TensorRT has already found invalid.
+	// The parser can say yes to a network whose shapes TensorRT then finds invalid.
 	if err := c.Err(); err != nil {
 		return nil, err
 	}

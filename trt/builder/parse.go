@@ -122,6 +122,8 @@ func (b *Builder) parse(op string, data []byte, path string, o ParseOptions) (n 
 		if !parserParse.Call(c, parser, native.Data(data), uint64(len(data)), s.path()) {
 			return errors.Join(parserErrors.failure(c, parser, s), network.Close())
 		}
+		// The parser can cause errors that it recovers from, as when it looks for a plugin.
+		c.Reset()
 		if n, err = b.newNetwork(c, network, s, o); err != nil {
 			return errors.Join(err, network.Close())
 		}
