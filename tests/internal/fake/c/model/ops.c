@@ -135,7 +135,20 @@ static const char *shape_of(const Operation *o, const Tensor *a, const Tensor *b
     *y = (Tensor){.type = o->to, .shape = {2, {rank, goal == BOUNDS ? volume(&a->shape) : goal == DATA ? 0 : -1}}};
     for (int64_t i = goal == DATA ? volume(&a->shape) : 0; i-- > 0;) s->d[1] += AT(a, i) != 0;
     return NULL;
-  case OP_REDUCESUM: {
+  case OP_FLATTEN: {
+    if (axis < 0 || axis > rank) return "the axis is out of range";
+    *s = (Shape){2, {1, 1}};
+    for (int i = 0; i < rank; i++) {
+      int64_t *d = &s->d[i >= axis];
+      *d = *d < 0 || a->shape.d[i] < 0 ? -1 : *d * a->shape.d[i];
+    }
+    return NULL;
+  }
+  case OP_QUANTIZE: case OP_DEQUANTIZE:
+    y->type = o->op == OP_QUANTIZE ? INT8 : b->type;
+    if (volume(&b->shape) == 1 || (axis >= 0 && axis < rank && volume(&b->shape) == a->shape.d[axis])) return NULL;
+    return "the scales do not fit the axis";
+  case OP_REDUCESUM: case OP_REDUCEMAX: {
     unsigned mask;
     const char *problem = reduced(o, a, b, &other, &mask);
     s->rank = 0;
@@ -180,6 +193,10 @@ static long double element(const Operation *o, const Tensor *a, const Tensor *b,
     int64_t size = a->shape.d[axis], k = wrap((int64_t)AT(b, i / inner % n), size);
     return k < 0 || k >= size ? 0 : AT(a, (i / inner / n * size + k) * inner + i % inner);
   }
+  if (o->op == OP_QUANTIZE || o->op == OP_DEQUANTIZE) { // The zero point is 0, as TensorRT requires.
+    int64_t n = volume(&b->shape), k = n == 1 ? 0 : i / span(s, wrap(o->axis, s->rank) + 1, s->rank) % n;
+    return o->op == OP_DEQUANTIZE ? AT(a, i) * AT(b, k) : fminl(127, fmaxl(-128, rintl(AT(a, i) / AT(b, k))));
+  }
   long double x = AT(a, b ? source(&a->shape, s, i) : i), z = b ? AT(b, source(&b->shape, s, i)) : 0;
   switch (o->op) {
   case OP_ADD: return x + z;
@@ -209,12 +226,16 @@ static void compute(const Operation *o, const Tensor *a, const Tensor *b, const 
         put(y->type, y->data, axis * y->shape.d[1] + hit, rest % a->shape.d[axis]);
       hit++;
     }
-  } else if (o->op == OP_REDUCESUM) {
+  } else if (o->op == OP_REDUCESUM || o->op == OP_REDUCEMAX) {
     Shape kept;
     unsigned mask;
     reduced(o, a, b, &kept, &mask);
     long double *sums = fk_zalloc((size_t)n * sizeof *sums);
-    for (int64_t i = volume(&a->shape); i-- > 0;) sums[source(&kept, &a->shape, i)] += AT(a, i);
+    for (int64_t i = 0; i < n && o->op == OP_REDUCEMAX; i++) sums[i] = -INFINITY;
+    for (int64_t i = volume(&a->shape); i-- > 0;) {
+      long double *sum = &sums[source(&kept, &a->shape, i)];
+      *sum = o->op == OP_REDUCEMAX ? fmaxl(*sum, AT(a, i)) : *sum + AT(a, i);
+    }
     for (int64_t i = 0; i < n; i++) put(y->type, y->data, i, sums[i]);
     free(sums);
   } else {

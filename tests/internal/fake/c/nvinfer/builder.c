@@ -61,6 +61,7 @@ static bool check_config(Builder *b, Network *n, Config *c) {
   bool reduced = HAS_FLAG(c, kFP16) || HAS_FLAG(c, kINT8), ranges = false;
   CHECK(!c->device_type || reduced, "DLA needs kFP16 or kINT8");
   for (int i = 0; i < n->model.nvalues; i++) ranges |= n->tensors[i] && n->tensors[i]->has_range;
+  for (int i = 0; i < n->model.nnodes; i++) ranges |= n->model.nodes[i].o.op == OP_QUANTIZE;
 #if !LINE8
   reduced |= HAS_FLAG(c, kBF16);
 #endif

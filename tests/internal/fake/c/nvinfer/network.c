@@ -173,11 +173,13 @@ static int layer_type(int op) {
   case OP_CAST: return ENUM_LayerType_kCAST;
   case OP_CONSTANT: return ENUM_LayerType_kCONSTANT;
   case OP_GATHER: return ENUM_LayerType_kGATHER;
-  case OP_RESHAPE: return ENUM_LayerType_kSHUFFLE;
+  case OP_RESHAPE: case OP_FLATTEN: return ENUM_LayerType_kSHUFFLE;
   case OP_SHAPE: return ENUM_LayerType_kSHAPE;
   case OP_NONZERO: return ENUM_LayerType_kNON_ZERO;
   case OP_SOFTMAX: return ENUM_LayerType_kSOFTMAX;
-  case OP_REDUCESUM: return ENUM_LayerType_kREDUCE;
+  case OP_REDUCESUM: case OP_REDUCEMAX: return ENUM_LayerType_kREDUCE;
+  case OP_QUANTIZE: return ENUM_LayerType_kQUANTIZE;
+  case OP_DEQUANTIZE: return ENUM_LayerType_kDEQUANTIZE;
   case OP_PLUGIN: return ENUM_LayerType_kPLUGIN_V2;
   default: return ENUM_LayerType_kIDENTITY;
   }
