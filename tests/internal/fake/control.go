@@ -90,6 +90,9 @@ func SetMemoryLimit(bytes int64) { set("memory_limit", bytes) }
 // SetPlanPadding adds zeros to the plans built from now on. They take no memory until they are written to.
 func SetPlanPadding(bytes int64) { set("plan_padding", bytes) }
 
+// SetAllocatorThread makes TensorRT ask the caller's IGpuAllocator for memory from a new thread each time.
+func SetAllocatorThread(on bool) { set("allocator_thread", map[bool]int64{true: 1}[on]) }
+
 // SetIOFormat gives engines built from now on a TensorFormat, such as "kCHW4" or "kHWC8", for their inputs
 // and outputs of three or more dimensions. The default is "kLINEAR".
 func SetIOFormat(name string) {

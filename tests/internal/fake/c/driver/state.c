@@ -130,7 +130,8 @@ void fake_set(const char *name, int64_t value) {
   else if (!strcmp(name, "build_delay")) fk.build_delay = value;
   else if (!strcmp(name, "dla_cores")) fk.dla_cores = value;
   else if (!strcmp(name, "memory_limit")) fk.memory_limit = value;
-  else if (!strcmp(name, "plan_padding")) fk.plan_padding = value;
+  else if (!strcmp(name, "plan_padding")) fk.plan_padding = fk.allocator_thread = value;
+  else if (!strcmp(name, "allocator_thread")) fk.allocator_thread = value;
   else if (!strcmp(name, "io_format")) fk.io_format = value;
   else abort();
 }

@@ -119,14 +119,25 @@ static void settle(void) {
   pthread_mutex_unlock(&fk_lock);
 }
 
+typedef struct { GpuMemory *m; size_t size; } Request;
+
+static void *ask(void *p) {
+  const Request *r = p;
+  void *a = r->m->allocator.object;
+#if !LINE8
+  if (r->m->async) return VCALL(a, IGpuAllocator_allocateAsync, void *, uint64_t, uint64_t, uint32_t, void *)(a, r->size, ALIGNMENT, 0, NULL);
+#endif
+  return VCALL(a, IGpuAllocator_allocate, void *, uint64_t, uint64_t, uint32_t)(a, r->size, ALIGNMENT, 0);
+}
+
 bool gpu_alloc(Object *o, GpuMemory *m, Callback allocator, size_t size, bool async) {
   *m = (GpuMemory){.allocator = allocator, .async = async && !LINE8};
   void *a = allocator.object;
   if (callback_live(allocator, "allocator")) {
-#if !LINE8
-    if (m->async) m->p = VCALL(a, IGpuAllocator_allocateAsync, void *, uint64_t, uint64_t, uint32_t, void *)(a, size, ALIGNMENT, 0, NULL);
-#endif
-    if (!m->async) m->p = VCALL(a, IGpuAllocator_allocate, void *, uint64_t, uint64_t, uint32_t)(a, size, ALIGNMENT, 0);
+    Request request = {m, size};
+    pthread_t thread;
+    if (!fk.allocator_thread) m->p = ask(&request);
+    else if (pthread_create(&thread, NULL, ask, &request) || pthread_join(thread, &m->p)) abort();
   }
   pthread_mutex_lock(&fk_lock);
   if (!a && !fk_unsafe_call()) fk_alloc(&m->p, size, false, false);

@@ -45,6 +45,9 @@ GETTER(VRuntime_getEngineHeaderSize, Runtime, int64_t, 64)
 
 void VRuntime_setGpuAllocator(Runtime *self, void *allocator) { ENTER(self); self->allocator = callback(allocator); }
 
+// fake_allocator_of lets a test make the requests that the fake's engines never do.
+EXPORT void *fake_allocator_of(void *runtime) { return ((Runtime *)IMPL(runtime))->allocator.object; }
+
 // Any TensorRT library serves as the lean runtime: only its version is used.
 void *VRuntime_loadRuntime(Runtime *self, const char *path) {
   ENTER_GPU(self, NULL);
