@@ -155,6 +155,9 @@ func (l *Library) binding(m *Method) *binding {
 // In reports whether the library has the method.
 func (m *Method) In(l *Library) bool { return l.binding(m).slot >= 0 }
 
+// InTable reports whether a release has the method.
+func (m *Method) InTable(t *abi.Table) bool { return m.bind(t).slot >= 0 }
+
 // Called reports whether this process has called the method in the library.
 func (m *Method) Called(l *Library) bool { return l.binding(m).called.Load() }
 
@@ -164,7 +167,7 @@ func (m *Method) Since() (first []abi.Version) {
 		if slices.ContainsFunc(first, func(f abi.Version) bool { return f.Line == v.Line }) {
 			continue
 		}
-		if t, err := abi.Resolve(v, false); err == nil && m.bind(t).slot >= 0 {
+		if t, err := abi.Resolve(v, false); err == nil && m.InTable(t) {
 			first = append(first, v)
 		}
 	}
