@@ -161,12 +161,14 @@ func (x *ExecutionContext) change(op string, apply func(c *native.Call, ptr nati
 	})
 }
 
-// keep records how to undo a setting, and undoes the setting's previous value.
+// keep records how to undo a setting, and undoes the setting's previous value. release may be nil.
 func (s *contextState) keep(setting string, release func() error) (err error) {
 	if old := s.release[setting]; old != nil {
 		err = old()
 	}
-	s.release[setting] = release
+	if s.release[setting] = release; release == nil {
+		delete(s.release, setting)
+	}
 	return err
 }
 

@@ -69,6 +69,9 @@ func Open(opts *Options) (*Library, error) {
 		switch {
 		case err != nil:
 			causes = append(causes, err)
+		case lib.Version().Line == abi.LineRTX && o.planLine() == string(abi.LineRTX):
+			// No other line could run the plan, whatever the GPU.
+			return lib, nil
 		case noGPU == nil && lib.Version().SupportsGPU(gpu.Major, gpu.Minor),
 			noGPU != nil && (!o.Build || lib.Has(abi.FeatureBuildWithoutGPU)):
 			return lib, nil

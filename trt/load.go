@@ -117,13 +117,33 @@ func (s source) inMemory() (plan []byte, free func(), err error) {
 		}
 		return nil, nil, fmt.Errorf("no memory for the plan's %d bytes: %w", s.Size, err)
 	}
-	if _, err = io.ReadFull(from, plan); err == nil {
+	if _, err = fill(from, plan); err == nil {
 		err = drain(from)
 	}
 	if err != nil {
 		free()
 	}
 	return plan, free, err
+}
+
+// fill reads all that is asked for unless the plan ends where it should. io.ReadFull
+// would drop an error that comes with the last bytes, and take any early end for a fault.
+func fill(from io.Reader, to []byte) (n int, err error) {
+	for n < len(to) && err == nil {
+		var got int
+		got, err = from.Read(to[n:])
+		n += got
+	}
+	if err != io.EOF { //nolint:errorlint // only the bare value means the end
+		return n, err
+	}
+	// A stream checks its own length.
+	if section, ok := from.(*io.SectionReader); ok {
+		if at, _ := section.Seek(0, io.SeekCurrent); at < section.Size() {
+			return n, fmt.Errorf("%w: it ends after %d of its %d bytes: is it being written to?", ErrCorrupt, at, section.Size())
+		}
+	}
+	return n, nil
 }
 
 // drain reads a plan's stream to its end, where a wrong length shows.

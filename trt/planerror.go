@@ -168,7 +168,7 @@ func (r *Runtime) missingPlugin(plan PlanInfo, p Plugin) error {
 	case !isStockPlugin(p.Name) || p.Namespace != "":
 		e.reason += ", which is not registered"
 	case r.lib.Version().Line == abi.LineRTX:
-		e.reason += ", one of TensorRT's stock plugins, of which TensorRT-RTX has none"
+		e.reason += ", a stock plugin of TensorRT that TensorRT-RTX lacks"
 	case r.lib.File().Flavor != loader.Full:
 		e.reason += fmt.Sprintf(", a stock plugin that this %s runtime lacks", r.lib.File().Flavor)
 		e.cure = "use the full library"

@@ -78,9 +78,10 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 		scope.Close()
 		return nil, c.Fail(l.unsupportedGPU(r.options.Device))
 	}
+	destroy := scope.Destructor(ptr)
 	h := native.NewHandle("runtime", ptr, scope, func() error {
 		defer scope.Close()
-		return scope.Destructor(ptr)()
+		return destroy()
 	})
 	runtimeSetErrorRecorder.Call(c, ptr, scope.Recorder())
 	if r.options.LeanRuntime != "" {

@@ -18,7 +18,8 @@ var (
 type SerializeOptions struct {
 	// ExcludeWeights leaves out the weights that can be refitted. The engine must be refittable.
 	ExcludeWeights bool
-	// IncludeWeights makes a whole plan of a weight-stripped engine that has been refitted.
+	// IncludeWeights makes a whole plan of a weight-stripped engine that has been refitted. Without
+	// the refit, that plan would hold no valid weights.
 	IncludeWeights bool
 	// ExcludeLeanRuntime leaves the lean runtime out of a version-compatible plan. See [RuntimeOptions.LeanRuntime].
 	ExcludeLeanRuntime bool

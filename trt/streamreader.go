@@ -51,7 +51,7 @@ func (f *streamForm) deserialize(c *native.Call, runtime *native.Handle, s sourc
 				if f.seeks {
 					return p.readAnywhere(a.Word(0), int(a.Word(1)), a.Word(2))
 				}
-				return p.fill(native.Bytes(a.Word(0), int(a.Word(1))))
+				return fill(p.reader, native.Bytes(a.Word(0), int(a.Word(1))))
 			}))
 		},
 		"seek": func(a native.Args) uintptr { return native.Bool(p.seek(int64(a.Word(0)), int32(a.Word(1)))) },
@@ -85,7 +85,7 @@ type planStream struct {
 	err     error
 }
 
-// read returns what TensorRT wants to hear of one read: the count, or -1 from the first failure on.
+// read returns what TensorRT wants to hear of one read: the count, which is short only at the end, or -1 from the first failure on.
 func (p *planStream) read(read func() (int, error)) (n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -101,25 +101,6 @@ func (p *planStream) read(read func() (int, error)) (n int) {
 		n, p.err = read()
 	}
 	return n
-}
-
-// fill reads all that is asked for unless the plan ends, since TensorRT takes a short read for the end.
-func (p *planStream) fill(to []byte) (n int, err error) {
-	// io.ReadFull would drop an error that comes with the last bytes, and hide a reader's own io.ErrUnexpectedEOF.
-	for n < len(to) && err == nil {
-		var got int
-		got, err = p.reader.Read(to[n:])
-		n += got
-	}
-	if err != io.EOF { //nolint:errorlint // only the bare value means the end
-		return n, err
-	}
-	if p.seeker != nil {
-		if at, _ := p.seeker.Seek(0, io.SeekCurrent); at < p.seeker.Size() {
-			return n, fmt.Errorf("%w: it ends after %d of its %d bytes: is it being written to?", ErrCorrupt, at, p.seeker.Size())
-		}
-	}
-	return n, nil
 }
 
 // readAnywhere reads into host or GPU memory, in the order of a stream.
@@ -144,7 +125,7 @@ func (p *planStream) readAnywhere(to native.Ptr, size int, stream native.Ptr) (i
 		return 0, c.Err()
 	}
 	if kind == pageable || kind == pinnedHost {
-		return p.fill(native.Bytes(to, size))
+		return fill(p.reader, native.Bytes(to, size))
 	}
 
 	if len(p.staging) < min(size, stagingSize) {
@@ -154,7 +135,7 @@ func (p *planStream) readAnywhere(to native.Ptr, size int, stream native.Ptr) (i
 	defer unpin()
 	done := 0
 	for done < size && !c.Failed() {
-		n, err := p.fill(p.staging[:min(size-done, len(p.staging))])
+		n, err := fill(p.reader, p.staging[:min(size-done, len(p.staging))])
 		if n == 0 || err != nil {
 			return done, err
 		}
