@@ -105,7 +105,7 @@ func Read(n *onnx.NodeProto) (Engine, error) {
 		if err != nil {
 			return fail("its engine path %w: dump the context model again, with a relative trt_engine_cache_path", err)
 		}
-		e.Path, e.Stripped = path, strings.HasSuffix(path, strippedSuffix)
+		e.Path, e.Stripped = path, namesStripped(path)
 	default:
 		return fail("its embed_mode is %d, and only 0 and 1 exist", mode)
 	}
@@ -122,7 +122,7 @@ func NewNode(e Engine, partition *onnx.Model) (*onnx.NodeProto, error) {
 		if err != nil {
 			return nil, fmt.Errorf("engine %q: its path %w", e.Name, err)
 		}
-		if e.Stripped != strings.HasSuffix(path, strippedSuffix) {
+		if e.Stripped != namesStripped(path) {
 			return nil, fmt.Errorf("engine %q: the name %q must end in %s if, and only if, the plan has no weights", e.Name, path, strippedSuffix)
 		}
 		mode, context = 0, []byte(path)
@@ -170,4 +170,8 @@ func (e Engine) CheckDigest(digest string) error {
 
 func errTooLarge(size int64) error {
 	return fmt.Errorf("the context model would have %d bytes or more, and ONNX files end at 2 GiB: set trt_ep_context_embed_mode to 0", size)
+}
+
+func namesStripped(path string) bool {
+	return strings.HasSuffix(strings.TrimSuffix(path, EncryptedSuffix), strippedSuffix)
 }

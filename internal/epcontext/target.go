@@ -14,11 +14,16 @@ type Options struct {
 	EmbedMode       int    // trt_ep_context_embed_mode
 }
 
+// EncryptedSuffix follows the usual name of an engine file that is encrypted.
+const EncryptedSuffix = ".encrypted"
+
 // Target is where and how a context model is written.
 type Target struct {
 	Path      string // the context model; absolute
 	EngineDir string // with forward slashes, relative to the folder of Path
 	Embed     bool
+	// Encrypt, if not nil, writes each engine's file, whose name then ends in EncryptedSuffix.
+	Encrypt func(path string, plan []byte) error
 }
 
 // NewTarget applies the naming rules, and writes nothing. modelPath is the

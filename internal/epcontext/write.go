@@ -49,6 +49,9 @@ func (t Target) write(original *onnx.Model, parts []Part) error {
 			if e.Stripped {
 				suffix = strippedSuffix
 			}
+			if t.Encrypt != nil {
+				suffix += EncryptedSuffix
+			}
 			e.Path = path.Join(t.EngineDir, t.fileName(sum[:], suffix))
 		}
 		parts[i].Engine = &e
@@ -75,7 +78,7 @@ func (t Target) write(original *onnx.Model, parts []Part) error {
 	defer func() { _ = root.Close() }()
 	for _, p := range parts {
 		if p.Engine != nil && !t.Embed {
-			if err := writeBytes(root, filepath.FromSlash(p.Engine.Path), p.Engine.Plan); err != nil {
+			if err := t.writeEngine(root, p.Engine); err != nil {
 				return err
 			}
 		}
@@ -90,6 +93,18 @@ func (t Target) write(original *onnx.Model, parts []Part) error {
 		return err
 	}
 	return writeBytes(root, filepath.Base(t.Path), data)
+}
+
+func (t Target) writeEngine(root *os.Root, e *Engine) error {
+	name := filepath.FromSlash(e.Path)
+	if t.Encrypt == nil {
+		return writeBytes(root, name, e.Plan)
+	}
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	// A cipher may derive its key from the path, so it gets the final one.
+	return t.Encrypt(filepath.Join(root.Name(), name), e.Plan)
 }
 
 func (t Target) fileName(sum []byte, suffix string) string {

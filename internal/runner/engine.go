@@ -23,6 +23,8 @@ type Engine struct {
 	Ranges [][]trt.TensorBinding
 	// Results describes the outputs.
 	Results []trt.TensorBinding
+	// LinearResults says that they are all row-major, under every profile.
+	LinearResults bool
 
 	declared map[string]tensor.DataType
 	scratch  int64 // -1 if TensorRT would not say
@@ -34,11 +36,14 @@ type Engine struct {
 // NewEngine wraps e, which closing the result closes. declared has the types that
 // the model gives its inputs and outputs, where the engine may use narrower ones.
 func NewEngine(e *trt.Engine, declared map[string]tensor.DataType) (*Engine, error) {
-	r := &Engine{Engine: e, declared: declared, scratch: -1}
+	r := &Engine{Engine: e, declared: declared, scratch: -1, LinearResults: true}
 	for profile := range e.Profiles() {
 		tensors, err := e.Tensors(profile)
 		if err != nil {
 			return nil, err
+		}
+		if slices.ContainsFunc(tensors, func(t trt.TensorBinding) bool { return !t.Input && t.Format != "LINEAR" }) {
+			r.LinearResults = false
 		}
 		if profile == 0 {
 			r.Results = slices.DeleteFunc(slices.Clone(tensors), func(t trt.TensorBinding) bool { return t.Input })
@@ -188,3 +193,6 @@ func (e *Engine) profile(key []int64) (int, error) {
 	}
 	return 0, fmt.Errorf("%w: %w: %s", trt.ErrInput, ErrOutsideProfiles, strings.Join(reasons, "; "))
 }
+
+// Scratch returns the bytes of scratch memory that a run needs, or 0 if TensorRT would not say.
+func (e *Engine) Scratch() int64 { return max(e.scratch, 0) }

@@ -1,0 +1,215 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/puretrt/puretrt/internal/epcontext"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/partition"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// The options that would change results, and those that ask for a file, which neither can once an engine is built.
+var (
+	resultKeys = []string{"trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable", "trt_profile_min_shapes", "trt_op_types_to_exclude"}
+	dumpKeys   = []string{"trt_dump_subgraphs", "trt_dump_ep_context_model"}
+	// loadKeys are build options that loading heeds too.
+	loadKeys = []string{"trt_weight_stripped_engine_enable", "trt_dla_enable", "trt_dla_core"}
+)
+
+// checkPrebuilt deals with build options that come too late. Those of a context model are
+// only reported, since it is usually loaded with the options that it was dumped with.
+func (p *program) checkPrebuilt() error {
+	o := &p.options
+	refused := o.among(dumpKeys...)
+	if p.kind == KindPlan && !o.Build.DLA.Enable {
+		refused = append(refused, o.among(resultKeys...)...)
+	}
+	if len(refused) > 0 {
+		return fmt.Errorf("%s cannot take effect on an engine that is built already: leave that out, or open the original ONNX model", strings.Join(refused, ", "))
+	}
+	late := slices.DeleteFunc(o.among(slices.Concat(buildKeys, resultKeys[3:])...), func(key string) bool { return slices.Contains(loadKeys, key) })
+	if len(late) > 0 {
+		p.warn("the engine is built already, and keeps the settings of that build whatever these say: %s", strings.Join(late, ", "))
+	}
+	return nil
+}
+
+func (p *program) openPlan(src *source) error {
+	plan := src.data[src.info.Offset:]
+	if err := p.checkPrebuilt(); err != nil {
+		return err
+	}
+	if err := p.start(trt.Options{Plan: plan}, true); err != nil {
+		return err
+	}
+	st := &step{p: p, planned: partition.EPContext, report: Partition{Backend: BackendTensorRT}}
+	p.steps = []*step{st}
+	var weights func() (*onnx.Model, error)
+	if p.options.Build.StripWeights || strings.HasSuffix(src.path, ".stripped.engine") {
+		name := filepath.Base(src.path)
+		name, _, _ = strings.Cut(strings.TrimSuffix(name, filepath.Ext(name)), ".stripped")
+		weights = func() (*onnx.Model, error) { return st.originalWeights(epcontext.Engine{ModelFile: name + ".onnx"}) }
+	}
+	if err := st.install(plan, engineMeta{}, weights); err != nil {
+		return err
+	}
+	p.inputs, p.outputs = st.inputs, st.outputs
+	st.report.Inputs, st.report.Outputs = st.inputs, st.outputs
+	return nil
+}
+
+// divideContext needs no parser: whoever wrote the model has put into engines all that belongs there.
+func divideContext(ctx context.Context, m *onnx.Model, fallback bool) ([]partition.Part, error) {
+	judge := func(_ context.Context, candidate *onnx.Model) (v partition.Verdict, _ error) {
+		for i := range candidate.GetGraph().GetNode() {
+			v.Errors = append(v.Errors, partition.NodeError{Index: i, Reason: "the context model has it outside its engines"})
+		}
+		return v, nil
+	}
+	return partition.Split(ctx, m, partition.Options{Judge: judge, NoFallback: !fallback})
+}
+
+func (p *program) openContext(ctx context.Context, src *source) error {
+	if err := p.checkPrebuilt(); err != nil {
+		return err
+	}
+	parts, err := divideContext(ctx, src.model, p.options.Fallback)
+	if err != nil {
+		return err
+	}
+	if p.caches.cipher, err = openCipher(&p.options.EngineCache); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		p.addStep(part)
+	}
+	base := epcontext.Base(src.model, p.options.ContextModel.Path)
+	for _, st := range p.steps {
+		if st.onCPU() {
+			err = st.openFallback(ctx)
+		} else {
+			err = st.openNode(base)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	p.announceFallback()
+	return nil
+}
+
+// openNode loads the engine of the step's EPContext node.
+func (st *step) openNode(base string) error {
+	p, nodes := st.p, st.model.GetGraph().GetNode()
+	e, err := epcontext.Read(nodes[slices.IndexFunc(nodes, epcontext.Is)])
+	if err != nil {
+		return err
+	}
+	plan, err := p.readEngine(e, base)
+	if err != nil {
+		return err
+	}
+	if p.runtime == nil {
+		if err := p.start(trt.Options{Plan: plan}, true); err != nil {
+			return err
+		}
+	}
+	var weights func() (*onnx.Model, error)
+	if e.Stripped || p.options.Build.StripWeights {
+		weights = func() (*onnx.Model, error) { return st.originalWeights(e) }
+	}
+	if err := st.install(plan, engineMeta{}, weights); err != nil {
+		return fmt.Errorf("engine %q: %w", e.Name, err)
+	}
+	return nil
+}
+
+func (p *program) readEngine(e epcontext.Engine, base string) ([]byte, error) {
+	if !strings.HasSuffix(e.Path, epcontext.EncryptedSuffix) {
+		return e.Load(base)
+	}
+	if p.caches.cipher == nil {
+		return nil, fmt.Errorf("the engine %s is encrypted: set trt_engine_decryption_enable and trt_engine_decryption_lib_path", e.Path)
+	}
+	// The cipher opens the file by itself, so first see that it lies beneath base.
+	f, err := e.Open(base)
+	if err != nil {
+		return nil, err
+	}
+	path, err := filepath.Abs(filepath.Join(base, filepath.FromSlash(e.Path)))
+	if err := errors.Join(err, f.Close()); err != nil {
+		return nil, err
+	}
+	return p.caches.cipher.decrypt(path)
+}
+
+// originalWeights returns the step's part of the model that a stripped engine was built from, as its parser got it.
+func (st *step) originalWeights(e epcontext.Engine) (*onnx.Model, error) {
+	p := st.p
+	original, err := readOriginal(e, &p.options.ContextModel)
+	if err != nil {
+		return nil, fmt.Errorf("%w (trt_onnx_model_folder_path or trt_onnx_bytestream gives the original model)", err)
+	}
+	sum, err := original.modelDigest()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.writeRecipe(original.model, sum); err != nil {
+		return nil, err
+	}
+	if err := e.CheckDigest(p.weightsDigest()); err != nil {
+		return nil, fmt.Errorf("%w; the precision options must also be those of that build", err)
+	}
+	m := original.model
+	if len(p.steps) > 1 {
+		if m, err = st.cut(m); err != nil {
+			return nil, err
+		}
+	}
+	m, _, err = p.prepare(withoutVagueNames(m), len(p.steps) == 1)
+	return m, err
+}
+
+func readOriginal(e epcontext.Engine, o *ContextModelOptions) (*source, error) {
+	src, place := &source{data: o.Original}, ContextModelOptions{Path: o.OriginalDir, ExternalData: o.ExternalData}
+	if o.Original == nil {
+		// This finds the file without leaving the folder.
+		m, err := e.RefitModel(o.OriginalDir)
+		if err != nil {
+			return nil, err
+		}
+		if src, err = readSource(m.Path); err != nil {
+			return nil, err
+		}
+	}
+	return src, src.parse(&place)
+}
+
+// cut returns the nodes of the original model that lie between the step's inputs and outputs.
+func (st *step) cut(original *onnx.Model) (*onnx.Model, error) {
+	needed := map[string]bool{}
+	for _, out := range st.outputs {
+		needed[out.Name] = true
+	}
+	var indices []int
+	for i, n := range slices.Backward(original.GetGraph().GetNode()) {
+		if slices.ContainsFunc(n.GetOutput(), func(name string) bool { return needed[name] }) {
+			indices = append(indices, i)
+			for _, name := range n.Uses() {
+				needed[name] = indexOf(st.inputs, name) < 0
+			}
+		}
+	}
+	m, err := partition.Extract(original, indices)
+	if err != nil {
+		return nil, err
+	}
+	m.Graph.Input, m.Graph.Output = st.model.GetGraph().GetInput(), st.model.GetGraph().GetOutput()
+	return m, nil
+}

@@ -1,0 +1,113 @@
+// Package session takes an ONNX model or a TensorRT plan to results. It picks a
+// TensorRT, builds engines or loads them from a cache, replays CUDA graphs and, if
+// asked to, runs on ONNX Runtime whatever TensorRT cannot.
+//
+//	s, err := session.Open(ctx, "resnet50.onnx", nil)
+//	if err != nil {
+//		return err
+//	}
+//	defer s.Close()
+//	out, err := s.Run(ctx, tensor.Map{"data": tensor.Of(pixels, 1, 3, 224, 224)})
+package session
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/puretrt/puretrt/internal/lease"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// Session is a model that is ready to run. It is safe for concurrent use.
+type Session struct {
+	*program
+	// direct says that the model is one engine, which reads and writes the caller's tensors itself.
+	direct bool
+	lanes  *lease.Pool[*lane]
+
+	closing  sync.Once
+	closeErr error
+}
+
+// Run runs the model. It takes every input by name, in the type that
+// [Session.Inputs] gives, and returns every output in Go memory. An error that
+// matches [trt.ErrInput] is the inputs' fault, and leaves the session as it was.
+//
+// A model with dynamic inputs and no [Options.Profiles] is built during the first
+// run, and again when shapes outgrow the engine. ctx ends waiting, building and
+// the fallback's work. Work on the GPU cannot be recalled, so Run waits for it.
+func (s *Session) Run(ctx context.Context, in tensor.Map) (tensor.Map, error) {
+	out := make(tensor.Map, len(s.outputs))
+	if err := s.RunInto(ctx, in, out); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// RunInto is [Session.Run] into out, whose tensors it overwrites where they are
+// large enough. Given the same map each time, a model of one engine allocates
+// nothing. After an error, the contents of out are unspecified.
+func (s *Session) RunInto(ctx context.Context, in, out tensor.Map) error {
+	if !s.lanes.Enter() {
+		return errClosed
+	}
+	defer s.lanes.Leave()
+	if out == nil {
+		return errors.New("the map for the outputs is nil: give an empty one")
+	}
+	if err := s.checkInputs(in); err != nil {
+		return err
+	}
+	c, err := s.call(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.giveLane()
+	return c.run(ctx, in, out)
+}
+
+// Inputs describes the inputs, in the model's order and with the types that it declares.
+func (s *Session) Inputs() []tensor.Info { return cloneInfos(s.inputs) }
+
+// Outputs describes the outputs, in the model's order and with the types that it declares.
+func (s *Session) Outputs() []tensor.Info { return cloneInfos(s.outputs) }
+
+func cloneInfos(infos []tensor.Info) []tensor.Info {
+	infos = slices.Clone(infos)
+	for i := range infos {
+		infos[i].Shape = slices.Clone(infos[i].Shape)
+	}
+	return infos
+}
+
+// Metadata returns an ONNX model's metadata_props, or the fields that Ultralytics
+// puts before a plan. Of those, a value that is not a string stays in JSON.
+func (s *Session) Metadata() map[string]string { return maps.Clone(s.metadata) }
+
+// Engines returns the engines that are loaded now, in the order in which they run,
+// for inspection. The session closes them, at the latest when a wider one is built.
+func (s *Session) Engines() (engines []*trt.Engine) {
+	for _, st := range s.steps {
+		if e := st.engine.Load(); e != nil {
+			engines = append(engines, e.Engine.Engine)
+		}
+	}
+	return engines
+}
+
+// Close waits for the runs that have begun, and for each [Call] to be released,
+// and frees everything. It can be repeated. Later runs give [trt.ErrClosed].
+func (s *Session) Close() error {
+	s.closing.Do(func() {
+		s.lanes.Close()
+		for _, l := range s.lanes.All() {
+			s.closeErr = errors.Join(s.closeErr, l.Close())
+		}
+		s.closeErr = errors.Join(s.closeErr, s.close())
+	})
+	return s.closeErr
+}
