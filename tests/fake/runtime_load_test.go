@@ -69,7 +69,7 @@ func runtimeLibrary(line abi.Line) *trt.Library {
 	return libs[slices.IndexFunc(libs, func(l *trt.Library) bool { return l.Version().Line == line })]
 }
 
-func runtimePlanError(t *testing.T, err error, problem trt.PlanProblem, texts ...string) *trt.PlanError {
+func runtimePlanError(t *testing.T, err error, problem trt.PlanProblem, texts ...string) trt.PlanError {
 	t.Helper()
 	var e *trt.PlanError
 	require.ErrorAs(t, err, &e)
@@ -77,7 +77,7 @@ func runtimePlanError(t *testing.T, err error, problem trt.PlanProblem, texts ..
 	for _, text := range texts {
 		assert.ErrorContains(t, e, text)
 	}
-	return e
+	return *e
 }
 
 func TestRuntimeStreamsWhereItCan(t *testing.T) {

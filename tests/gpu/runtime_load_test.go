@@ -51,13 +51,13 @@ func runtimeLoaders(t *testing.T, r *trt.Runtime) map[string]func([]byte) (*trt.
 	}
 }
 
-func runtimePlanError(t *testing.T, err error, problem trt.PlanProblem) *trt.PlanError {
+func runtimePlanError(t *testing.T, err error, problem trt.PlanProblem) trt.PlanError {
 	t.Helper()
 	t.Logf("%+v", err)
 	var e *trt.PlanError
 	require.ErrorAs(t, err, &e)
 	assert.Equal(t, problem, e.Problem)
-	return e
+	return *e
 }
 
 func runtimeQuiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
