@@ -1,95 +1,120 @@
 // Package fidelity finds where TensorRT would take a model and compute something
 // other than what ONNX defines. It calls no native code.
+//
+// The rules come from comparing the parsers of 8.5, 8.6 and 10.1 with ONNX's
+// operator specification. What 10.1 gets wrong is refused on all later releases.
 package fidelity
 
 import (
 	"fmt"
-	"math"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/partition"
-	"github.com/puretrt/puretrt/tensor"
 )
 
 // Version belongs in the key of every engine. Raise it when this package starts to refuse something.
-const Version = 1
+const Version = 2
 
 // Limits are what the TensorRT in use lacks.
 type Limits struct {
-	// NoInt64 says that 64-bit integers are computed in 32 bits.
+	// NoInt64 says that 64-bit integers are computed in 32 bits. The same
+	// releases have the older parser, so it also turns on the rules for that.
 	NoInt64 bool
 }
 
 // Refusals lists the nodes of a model that must be kept from TensorRT, whatever its parser says.
 func Refusals(m *onnx.Model, l Limits) (refused []partition.NodeError) {
-	var wide map[string]int64
+	a := &audit{rules: []ruleSet{everyParser}, functions: map[functionKey]*function{}}
 	if l.NoInt64 {
-		wide = wideConstants(m)
+		a.rules, a.wide = append(a.rules, olderParser), wideConstants(m)
 	}
+	for _, f := range m.GetFunctions() {
+		a.functions[functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}] = &function{proto: f}
+	}
+	main := mainScope(m)
 	for i, n := range m.GetGraph().GetNode() {
-		if reason := clampedOperand(n, wide); reason != "" {
+		if reason := a.check(node{n, main}); reason != "" {
 			refused = append(refused, partition.NodeError{Index: i, Op: n.GetOpType(), Reason: reason})
 		}
 	}
 	return refused
 }
 
-// wideConstants returns, for each int64 constant that does not fit 32 bits, the least such magnitude in it.
-func wideConstants(m *onnx.Model) map[string]int64 {
-	wide := map[string]int64{}
-	see := func(name string, values []int64) {
-		for _, v := range values {
-			if old, ok := wide[name]; v != int64(int32(v)) && (!ok || magnitude(v) < magnitude(old)) {
-				wide[name] = v
-			}
+// A rule returns why a node is refused, or "".
+type rule func(n node) string
+
+// ruleSet holds the rules of each operator.
+type ruleSet map[string][]rule
+
+// byOperator takes rules under lists of operators that are separated by spaces.
+func byOperator(lists ruleSet) ruleSet {
+	set := ruleSet{}
+	for _, ops := range slices.Sorted(maps.Keys(lists)) {
+		for op := range strings.FieldsSeq(ops) {
+			set[op] = append(set[op], lists[ops]...)
 		}
 	}
-	seeTensor := func(name string, t *onnx.TensorProto) {
-		if t == nil || t.Info().DataType != tensor.TypeInt64 {
-			return
-		}
-		// The parser reports a tensor that cannot be read.
-		if data, err := m.Tensor(t); err == nil {
-			values, _ := tensor.Data[int64](data)
-			see(name, values)
-		}
-	}
-	for g := range m.GetGraph().AllGraphs() {
-		for _, t := range g.GetInitializer() {
-			seeTensor(t.GetName(), t)
-		}
-		for _, n := range g.GetNode() {
-			if n.Op() == "Constant" || n.Op() == "ConstantOfShape" {
-				name := n.GetOutput()[0]
-				seeTensor(name, n.Attr("value").GetT())
-				see(name, append([]int64{n.AttrInt("value_int", 0)}, n.AttrInts("value_ints")...))
-			}
-		}
-	}
-	return wide
+	return set
 }
 
-func magnitude(v int64) float64 { return math.Abs(float64(v)) }
-
-// Exporters write "to the end" as an extreme of int64. Clamping keeps that meaning, unless it is computed with.
-const sentinel = 1 << 62
-
-var arithmetic = []string{"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Equal", "MatMul"}
-
-func clampedOperand(n *onnx.NodeProto, wide map[string]int64) string {
-	for i, name := range n.GetInput() {
-		v, ok := wide[name]
-		if !ok || n.Op() == "Slice" && i > 0 || magnitude(v) >= sentinel && !slices.Contains(arithmetic, n.Op()) {
-			continue
+func when(reason string, holds func(n node) bool) rule {
+	return func(n node) string {
+		if holds(n) {
+			return reason
 		}
-		return fmt.Sprintf("%q holds %d, and this TensorRT has only 32-bit integers", name, v)
+		return ""
+	}
+}
+
+type functionKey struct{ domain, name, overload string }
+
+type function struct {
+	proto   *onnx.FunctionProto
+	checked bool
+	reason  string
+}
+
+type audit struct {
+	rules     []ruleSet
+	wide      map[string]int64
+	functions map[functionKey]*function
+}
+
+func (a *audit) check(n node) string {
+	if reason := clampedOperand(n.NodeProto, a.wide); reason != "" {
+		return reason
+	}
+	if f := a.functions[functionKey{n.GetDomain(), n.GetOpType(), n.GetOverload()}]; f != nil {
+		if !f.checked {
+			f.checked = true
+			f.reason = a.checkBody(functionScope(n.model, f.proto))
+		}
+		return f.reason
+	}
+	if n.IsStandard() || n.GetDomain() == "com.microsoft" { // The parser goes by the name alone.
+		for _, set := range a.rules {
+			for _, r := range set[n.GetOpType()] {
+				if reason := r(n); reason != "" {
+					return reason
+				}
+			}
+		}
 	}
 	for _, g := range n.Subgraphs() {
-		for _, inner := range g.GetNode() {
-			if reason := clampedOperand(inner, wide); reason != "" {
-				return reason
-			}
+		if reason := a.checkBody(newScope(n.model, g, n.scope)); reason != "" {
+			return reason
+		}
+	}
+	return ""
+}
+
+func (a *audit) checkBody(s *scope) string {
+	for _, inner := range s.graph.GetNode() {
+		if reason := a.check(node{inner, s}); reason != "" {
+			return fmt.Sprintf("%s in its body: %s", inner.Describe(), reason)
 		}
 	}
 	return ""
