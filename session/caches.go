@@ -32,6 +32,7 @@ func DefaultCacheDir() (string, error) {
 type caches struct {
 	engines *cache.Store // nil if off
 	timing  string       // the file, or empty if off
+	kernels string       // on RTX, the folder that stands in for it
 	cipher  *cipherFuncs // nil without encryption
 }
 
@@ -43,29 +44,30 @@ func (p *program) cacheDir() string {
 	return p.options.EngineCache.Dir
 }
 
-func (p *program) openCaches() (err error) {
+// folder returns where a cache is kept, or "" if it is not.
+func (p *program) folder(mode Switch, key, dir string) (_ string, err error) {
+	if mode == Off {
+		return "", nil
+	}
+	if dir == "" {
+		dir, err = DefaultCacheDir()
+	}
+	if err == nil {
+		// A later build must find it even if the working directory has changed.
+		dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return "", p.stepAside(mode, key, err)
+	}
+	return dir, nil
+}
+
+func (p *program) openEngineCache() (err error) {
 	o := &p.options
 	if p.caches.cipher, err = openCipher(&o.EngineCache); err != nil {
 		return err
 	}
-	folder := func(mode Switch, key, dir string) (string, error) {
-		if mode == Off {
-			return "", nil
-		}
-		var err error
-		if dir == "" {
-			dir, err = DefaultCacheDir()
-		}
-		if err == nil {
-			// A later build must find it even if the working directory has changed.
-			dir, err = filepath.Abs(dir)
-		}
-		if err != nil {
-			return "", p.stepAside(mode, key, err)
-		}
-		return dir, nil
-	}
-	dir, err := folder(o.EngineCache.Mode, "trt_engine_cache_enable", p.cacheDir())
+	dir, err := p.folder(o.EngineCache.Mode, "trt_engine_cache_enable", p.cacheDir())
 	switch {
 	case err != nil:
 		return err
@@ -74,15 +76,26 @@ func (p *program) openCaches() (err error) {
 		if c := p.caches.cipher; c != nil {
 			p.caches.engines.Cipher = cache.FileCipher(c.encrypt, c.decrypt)
 		}
-	case o.NeverBuild && p.kind == KindONNX:
+	case o.NeverBuild:
 		return errors.New("never_build needs the engine cache, which is off: turn trt_engine_cache_enable on, or open a plan")
 	}
-	if err := p.require(o.TimingCache.Force, "trt_force_timing_cache", abi.FeatureTimingCache); err != nil {
+	return nil
+}
+
+func (p *program) openTimingCache() error {
+	o := &p.options.TimingCache
+	if err := p.require(o.Force, "trt_force_timing_cache", abi.FeatureTimingCache); err != nil {
 		return err
 	}
-	dir, err = folder(o.TimingCache.Mode, "trt_timing_cache_enable", cmp.Or(o.TimingCache.Dir, p.cacheDir()))
-	if dir != "" && p.lib.Has(abi.FeatureTimingCache) {
+	dir, err := p.folder(o.Mode, "trt_timing_cache_enable", cmp.Or(o.Dir, p.cacheDir()))
+	switch {
+	case dir == "":
+	case p.lib.Has(abi.FeatureRuntimeCache) && p.runtime != nil:
+		p.caches.kernels = dir
+	case p.lib.Has(abi.FeatureTimingCache) && p.kind == KindONNX:
 		p.caches.timing = filepath.Join(dir, cache.TimingName(p.capability()))
+	case o.Mode == On:
+		p.note("trt_timing_cache_enable has nothing to keep: no kernel is timed or compiled here")
 	}
 	return err
 }

@@ -63,7 +63,7 @@ func (p *program) divide(ctx context.Context, run, fallback bool) ([]partition.P
 	if err := errors.Join(<-hashed, p.chooseContextTarget()); err != nil {
 		return nil, err
 	}
-	if err := p.openCaches(); err != nil {
+	if err := errors.Join(p.openEngineCache(), p.openTimingCache()); err != nil {
 		return nil, err
 	}
 	if err := p.writeRecipe(p.source.model, sum); err != nil {

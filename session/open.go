@@ -53,6 +53,7 @@ func open(ctx context.Context, opts *Options, read func() (*source, error)) (*Se
 	}
 	p.settle()
 	s := &Session{program: p, direct: len(p.steps) == 1 && sameNames(p.steps[0].outputs, p.outputs)}
+	s.life, s.end = context.WithCancel(context.Background())
 	s.lanes = lease.New(p.concurrency(), s.newLane)
 	return s, nil
 }

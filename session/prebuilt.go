@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/epcontext"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/partition"
 	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // The options that would change results, and those that ask for a file, which neither can once an engine is built.
@@ -40,12 +42,36 @@ func (p *program) checkPrebuilt() error {
 	return nil
 }
 
+// startFor starts the backend that suits a plan, unless an earlier plan has.
+func (p *program) startFor(plan []byte) error {
+	if p.runtime != nil {
+		return nil
+	}
+	if err := p.start(trt.Options{Plan: plan}, true); err != nil {
+		return err
+	}
+	return p.openTimingCache()
+}
+
+// lacksWeights reports whether an engine is from a stripped plan, and would compute with no weights.
+func lacksWeights(e *trt.Engine) bool {
+	if !e.Library().Has(abi.FeatureWeightStripping) {
+		return false
+	}
+	r, err := builder.NewRefitter(e, nil)
+	if err != nil {
+		return false // a stripped engine is refittable
+	}
+	missing, err := r.Missing()
+	return errors.Join(err, r.Close()) == nil && len(missing) > 0
+}
+
 func (p *program) openPlan(src *source) error {
 	plan := src.data[src.info.Offset:]
 	if err := p.checkPrebuilt(); err != nil {
 		return err
 	}
-	if err := p.start(trt.Options{Plan: plan}, true); err != nil {
+	if err := p.startFor(plan); err != nil {
 		return err
 	}
 	st := &step{p: p, planned: partition.EPContext, report: Partition{Backend: BackendTensorRT}}
@@ -115,10 +141,8 @@ func (st *step) openNode(base string) error {
 	if err != nil {
 		return err
 	}
-	if p.runtime == nil {
-		if err := p.start(trt.Options{Plan: plan}, true); err != nil {
-			return err
-		}
+	if err := p.startFor(plan); err != nil {
+		return err
 	}
 	var weights func() (*onnx.Model, error)
 	if e.Stripped || p.options.Build.StripWeights {

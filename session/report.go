@@ -59,7 +59,7 @@ type Report struct {
 	Lanes int `json:"lanes"`
 	// ScratchBytes is the GPU memory that all lanes hold for the engines' intermediate results.
 	ScratchBytes int64 `json:"scratch_bytes"`
-	// TimingCache is the file of timings or, on TensorRT for RTX, of compiled kernels.
+	// TimingCache is the file of kernel timings that builds use.
 	TimingCache string `json:"timing_cache,omitempty"`
 	// Notes say what stepped aside or fell back, and why.
 	Notes []string `json:"notes,omitempty"`
@@ -94,6 +94,8 @@ type Partition struct {
 	// CachePath is the engine's file in the cache, and Dump the file of trt_dump_subgraphs.
 	CachePath string `json:"cache_path,omitempty"`
 	Dump      string `json:"dump,omitempty"`
+	// KernelCache is the file in which Close stores the kernels that TensorRT for RTX has compiled.
+	KernelCache string `json:"kernel_cache,omitempty"`
 
 	// Stats counts the engine's runs and graphs.
 	trt.Stats
@@ -180,6 +182,9 @@ func (st *step) describe() Partition {
 	if e := st.engine.Load(); e != nil {
 		d.describe(e.meta)
 		d.Profiles, d.ScratchBytes = e.profiles(), e.Scratch()
+		if e.kernels != nil {
+			d.KernelCache = e.kernels.path
+		}
 	}
 	return d
 }

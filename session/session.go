@@ -29,6 +29,11 @@ type Session struct {
 	direct bool
 	lanes  *lease.Pool[*lane]
 
+	// Builds that runs have called for go on until they are done, or life ends.
+	builds sync.WaitGroup
+	life   context.Context
+	end    context.CancelFunc
+
 	closing  sync.Once
 	closeErr error
 }
@@ -38,8 +43,9 @@ type Session struct {
 // matches [trt.ErrInput] is the inputs' fault, and leaves the session as it was.
 //
 // A model with dynamic inputs and no [Options.Profiles] is built during the first
-// run, and again when shapes outgrow the engine. ctx ends waiting, building and
-// the fallback's work. Work on the GPU cannot be recalled, so Run waits for it.
+// run, and again when shapes outgrow the engine. ctx ends the wait for a lane or
+// for a build, which then goes on for later runs, and it ends the fallback's work.
+// Work on the GPU cannot be recalled, so Run waits for it.
 func (s *Session) Run(ctx context.Context, in tensor.Map) (tensor.Map, error) {
 	out := make(tensor.Map, len(s.outputs))
 	if err := s.RunInto(ctx, in, out); err != nil {
@@ -100,10 +106,13 @@ func (s *Session) Engines() (engines []*trt.Engine) {
 }
 
 // Close waits for the runs that have begun, and for each [Call] to be released,
-// and frees everything. It can be repeated. Later runs give [trt.ErrClosed].
+// stops any build that no run is waiting for, and frees everything.
+// It can be repeated. Later runs give [trt.ErrClosed].
 func (s *Session) Close() error {
 	s.closing.Do(func() {
 		s.lanes.Close()
+		s.end()
+		s.builds.Wait()
 		for _, l := range s.lanes.All() {
 			s.closeErr = errors.Join(s.closeErr, l.Close())
 		}

@@ -51,7 +51,8 @@ type step struct {
 // engine is a loaded plan.
 type engine struct {
 	*runner.Engine
-	meta engineMeta
+	meta    engineMeta
+	kernels *kernels // nil unless they are kept
 	// inPlace says that shapes alone select a context, before any input is filled.
 	inPlace bool
 }
@@ -173,15 +174,22 @@ func (st *step) install(plan []byte, meta engineMeta, weights func() (*onnx.Mode
 		return err
 	}
 	e, err := st.wrap(loaded, weights)
+	if err == nil {
+		e.kernels, err = st.p.openKernels(loaded, plan)
+	}
 	if err != nil {
 		return errors.Join(err, loaded.Close())
 	}
-	e.meta = meta
+	if e.meta = meta; e.kernels != nil {
+		e.RuntimeCache = e.kernels.cache
+	}
 	st.keep(plan)
 	st.update(func(*Partition) { st.engines = append(st.engines, e) })
 	if old := st.engine.Swap(e); old != nil {
 		// Runs in flight go on, since their contexts keep it alive.
-		return old.Close()
+		if err := st.p.retire(old); err != nil {
+			st.p.warn("closing the previous engine: %v", err)
+		}
 	}
 	return nil
 }
@@ -197,6 +205,8 @@ func (st *step) wrap(loaded *trt.Engine, weights func() (*onnx.Model, error)) (*
 			return nil, fmt.Errorf("putting the weights into a stripped engine: %w", err)
 		}
 		st.update(func(r *Partition) { r.Refits++ })
+	} else if st.planned == partition.EPContext && lacksWeights(loaded) {
+		return nil, errors.New("the plan has no weights: set trt_weight_stripped_engine_enable, and trt_onnx_model_folder_path to the folder of the original model")
 	}
 	declared := map[string]tensor.DataType{}
 	for _, info := range slices.Concat(st.inputs, st.outputs) {
@@ -228,7 +238,7 @@ func refit(e *trt.Engine, weights func() (*onnx.Model, error)) error {
 
 func (st *step) close() (err error) {
 	if e := st.engine.Load(); e != nil {
-		err = e.Close()
+		err = st.p.retire(e)
 	}
 	if cpu := st.fallback.Load(); cpu != nil {
 		err = errors.Join(err, cpu.Close())

@@ -96,10 +96,26 @@ func (s *Session) widen(ctx context.Context, st *step, seen *engine, in tensor.M
 	}
 	select {
 	case st.turn <- struct{}{}:
-		defer func() { <-st.turn }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// The build outlives a caller who gives up. Otherwise, callers whose deadlines
+	// are shorter than a build would each start one, and none would ever be served.
+	done := make(chan error, 1)
+	s.builds.Go(func() {
+		defer func() { <-st.turn }()
+		done <- s.rebuild(st, seen, point)
+	})
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// rebuild needs the step's turn.
+func (s *Session) rebuild(st *step, seen *engine, point widen.Profile) error {
 	if st.engine.Load() != seen || st.demoted.Load() {
 		return nil
 	}
@@ -110,14 +126,17 @@ func (s *Session) widen(ctx context.Context, st *step, seen *engine, in tensor.M
 	if seen != nil {
 		s.inform("widening an engine", "for", st.String(), "shapes", shapes)
 	}
-	if err = st.obtain(ctx, point, st.load); err != nil {
+	err := st.obtain(s.life, point, st.load)
+	if now := st.engine.Load(); now != seen {
+		if seen != nil {
+			st.update(func(r *Partition) { r.Widenings = append(r.Widenings, shapes) })
+		}
+		// A lane that is seldom used would otherwise keep the old engine on the GPU.
+		s.lanes.EachIdle(func(l *lane) { l.use(st, now) })
+	}
+	if err != nil {
 		return st.refuse(shapes, seen, err)
 	}
-	if seen != nil {
-		st.update(func(r *Partition) { r.Widenings = append(r.Widenings, shapes) })
-	}
-	// A lane that is seldom used would otherwise keep the old engine on the GPU.
-	s.lanes.EachIdle(func(l *lane) { l.use(st, st.engine.Load()) })
 	return s.dumpContext()
 }
 

@@ -25,6 +25,8 @@ type Engine struct {
 	Results []trt.TensorBinding
 	// LinearResults says that they are all row-major, under every profile.
 	LinearResults bool
+	// RuntimeCache, if not nil, is given to every context. Set it before the first.
+	RuntimeCache *trt.RuntimeCache
 
 	declared map[string]tensor.DataType
 	scratch  int64 // -1 if TensorRT would not say

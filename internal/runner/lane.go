@@ -19,7 +19,7 @@ const remembered = 64
 
 // Options are the options of [NewLane].
 type Options struct {
-	// Context is used for every context, but for UserMemory.
+	// Context is used for every context, but for UserMemory and RuntimeCache.
 	Context trt.ContextOptions
 	// Stream is the caller's stream. Nil makes one.
 	Stream *cuda.Stream
@@ -172,7 +172,7 @@ func (l *Lane) newContext(e *Engine, cs *contexts, profile int) (x *Context, err
 		}
 	}
 	options := l.options.Context
-	options.UserMemory = e.scratch >= 0
+	options.UserMemory, options.RuntimeCache = e.scratch >= 0, e.RuntimeCache
 	x = &Context{engine: e}
 	if x.exec, err = e.NewExecutionContext(&options); err != nil {
 		return nil, err
