@@ -1,6 +1,115 @@
 package session
 
-import "github.com/puretrt/puretrt/internal/ort"
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/modelfile"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/ort"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// Description is what a file says about itself. Exactly one of Plan and Model is set.
+type Description struct {
+	Size  int64             `json:"size"` // of the file, in bytes
+	Plan  *trt.PlanInfo     `json:"plan,omitempty"`
+	Model *ModelDescription `json:"model,omitempty"`
+}
+
+// ModelDescription outlines an ONNX model.
+type ModelDescription struct {
+	Producer string `json:"producer,omitempty"`
+	// Opsets has the version of each operator set, by domain. ONNX's own is "ai.onnx".
+	Opsets  map[string]int64 `json:"opsets"`
+	Inputs  []tensor.Info    `json:"inputs"`
+	Outputs []tensor.Info    `json:"outputs"`
+	// Operators counts the nodes of each type, those of nested graphs included.
+	Operators     map[string]int    `json:"operators"`
+	ExternalFiles []string          `json:"external_files,omitempty"`
+	Metadata      map[string]string `json:"metadata,omitempty"`
+}
+
+// Describe reads the ONNX model or plan at path, and loads no native library.
+// It refuses a model that [Open] would refuse as invalid.
+func Describe(path string) (*Description, error) {
+	info, err := modelfile.IdentifyFile(path)
+	if err != nil {
+		return nil, err
+	}
+	stat, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Description{Size: stat.Size()}
+	if info.Kind == modelfile.Plan {
+		plan, err := trt.ReadPlanInfo(path)
+		if err != nil {
+			return nil, err
+		}
+		d.Plan = &plan
+		return d, nil
+	}
+	model, err := onnx.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := model.Check(); err != nil {
+		return nil, err
+	}
+	d.Model = &ModelDescription{
+		Producer:      model.GetProducerName(),
+		Opsets:        map[string]int64{},
+		Inputs:        append([]tensor.Info{}, model.Inputs()...),
+		Outputs:       model.Outputs(),
+		Operators:     model.OpCounts(),
+		ExternalFiles: model.ExternalFiles(),
+		Metadata:      model.Metadata(),
+	}
+	if version := model.GetProducerVersion(); version != "" {
+		d.Model.Producer += " " + version
+	}
+	for _, opset := range model.GetOpsetImport() {
+		d.Model.Opsets[cmp.Or(opset.GetDomain(), "ai.onnx")] = opset.GetVersion()
+	}
+	return d, nil
+}
+
+// ParseTensorProto decodes one of ONNX's TensorProto files, such as the input_0.pb of a
+// model's test data. The name may be empty, and the tensor may point into data.
+func ParseTensorProto(data []byte) (name string, t tensor.Tensor, err error) {
+	return onnx.ParseTensor(data)
+}
 
 // FallbackVersion loads ONNX Runtime, which the fallback uses, and returns its release, such as "1.32.0".
 func FallbackVersion() (string, error) { return ort.Version() }
+
+// Where says in one line what runs the model, such as "TensorRT 10.16.1, on NVIDIA L4".
+func (r Report) Where() string {
+	const cpu = "ONNX Runtime, on the CPU"
+	engines, onCPU, nodes := 0, 0, 0
+	for _, p := range r.Partitions {
+		nodes += len(p.Nodes)
+		if p.Backend == BackendFallback || p.FallbackRuns > 0 {
+			onCPU += len(p.Nodes)
+		}
+		if p.Backend == BackendTensorRT && (p.FallbackRuns == 0 || p.Runs > 0) {
+			engines++
+		}
+	}
+	if engines == 0 {
+		return cpu
+	}
+	product := "TensorRT"
+	if r.Line == abi.LineRTX {
+		product = "TensorRT for RTX"
+	}
+	where := fmt.Sprintf("%s %s, on %s", product, r.Version, cmp.Or(r.GPU, "no GPU"))
+	if onCPU > 0 {
+		where += fmt.Sprintf(", and for %d of %d nodes %s", onCPU, nodes, cpu)
+	}
+	return where
+}

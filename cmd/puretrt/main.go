@@ -29,7 +29,13 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newInstall(),
 		newDoctor(),
+		newBuild(),
+		newRun(),
+		newInspect(),
+		newCalibrate(),
+		newCache(),
 		newVersion(),
+		newKeysHelp(),
 	)
 	return root
 }

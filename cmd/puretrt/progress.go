@@ -60,7 +60,7 @@ func (p *progress) start(name, parent string, total int64, bytes bool) {
 	if p.bars == nil {
 		p.bars = mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(30))
 	}
-	counter := decor.Any(func(s decor.Statistics) string { return " " + t.fraction(s.Current, s.Total) })
+	counter := decor.Any(func(s decor.Statistics) string { return t.fraction(s.Current, s.Total) })
 	// With a total of 0 at first, the bar does not complete by itself.
 	t.bar = p.bars.AddBar(0, mpb.PrependDecorators(decor.Name(t.label(name), decor.WCSyncSpaceR)), mpb.AppendDecorators(counter))
 	t.bar.SetTotal(total, false)

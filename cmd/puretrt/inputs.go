@@ -1,0 +1,321 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/puretrt/puretrt/internal/shapespec"
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tensor/npy"
+)
+
+// inputFlags are the flags that give a model its inputs.
+type inputFlags struct {
+	specs  []string
+	shapes map[string]tensor.Shape // of raw files
+}
+
+func (f *inputFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&f.specs, "input", "i", nil, "an input as `NAME=FILE`, or a FILE or folder that needs no name (repeatable)")
+	cmd.Flags().Func("input-shapes", "the `shapes` of raw files, as in ids:1x128,mask:1x128", func(text string) error {
+		entries, err := shapespec.Parse(text)
+		if f.shapes == nil {
+			f.shapes = map[string]tensor.Shape{}
+		}
+		for _, e := range entries {
+			f.shapes[e.Name] = e.Dims
+		}
+		return err
+	})
+}
+
+// check finds a missing file before a long build would.
+func (f *inputFlags) check() error {
+	for _, spec := range f.specs {
+		path := spec
+		for !exists(path) {
+			_, rest, ok := strings.Cut(path, "=")
+			if !ok {
+				_, err := os.Stat(path)
+				return fmt.Errorf("--input %s: %w", spec, err)
+			}
+			path = rest
+		}
+	}
+	return nil
+}
+
+// read returns the tensors that the flags name, for a model with these inputs. Some may be missing.
+func (f *inputFlags) read(inputs []tensor.Info) (tensor.Map, error) {
+	r := inputReader{inputs: inputs, shapes: f.shapes, tensors: tensor.Map{}}
+	for name := range f.shapes {
+		if r.find(name) == nil {
+			return nil, fmt.Errorf("--input-shapes: %w", r.unknown(name))
+		}
+	}
+	for _, spec := range f.specs {
+		input, path, err := r.split(spec)
+		if err == nil {
+			err = r.read(input, path)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--input %s: %w", spec, err)
+		}
+	}
+	return r.tensors, nil
+}
+
+// inputReader collects one set of a model's inputs from files.
+type inputReader struct {
+	inputs  []tensor.Info
+	shapes  map[string]tensor.Shape
+	tensors tensor.Map
+}
+
+// split takes NAME=FILE apart. Either may hold an equals sign, so the model's names decide.
+// The input is nil for a lone FILE.
+func (r *inputReader) split(spec string) (input *tensor.Info, path string, err error) {
+	for i := range r.inputs {
+		rest, ok := strings.CutPrefix(spec, r.inputs[i].Name+"=")
+		if ok && exists(rest) && (input == nil || len(rest) < len(path)) {
+			input, path = &r.inputs[i], rest
+		}
+	}
+	if input != nil {
+		return input, path, nil
+	}
+	for i := range spec {
+		if spec[i] == '=' && exists(spec[i+1:]) && !exists(spec) {
+			return nil, "", r.unknown(spec[:i])
+		}
+	}
+	return nil, spec, nil
+}
+
+// read adds a file as the given input or, if that is nil, as the inputs that it names itself.
+func (r *inputReader) read(input *tensor.Info, path string) error {
+	if stat, err := os.Stat(path); err == nil && stat.IsDir() && input == nil {
+		return r.readFolder(path)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	// The first bytes count too, so that a renamed array's header is never taken for raw data.
+	ext := strings.ToLower(filepath.Ext(path))
+	if ext == ".npz" || bytes.HasPrefix(data, []byte("PK\x03\x04")) {
+		return r.addArchive(input, data)
+	}
+	var t tensor.Tensor
+	var name string
+	raw := false
+	switch {
+	case ext == ".npy", bytes.HasPrefix(data, []byte("\x93NUMPY")):
+		t, err = npy.Read(bytes.NewReader(data))
+	case ext == ".pb":
+		name, t, err = session.ParseTensorProto(data)
+	case slices.Contains([]string{".csv", ".jpeg", ".jpg", ".json", ".onnx", ".png", ".pt", ".safetensors", ".tsv", ".txt", ".wav"}, ext):
+		err = fmt.Errorf("a %s file is not read as a tensor: save the array with numpy.save, or name raw data .bin", ext)
+	default:
+		raw = true
+	}
+	if err != nil {
+		return err
+	}
+	if input == nil {
+		if input, err = r.choose(name); err != nil {
+			return err
+		}
+	}
+	if raw {
+		if t, err = rawTensor(*input, r.shapes[input.Name], data); err != nil {
+			return err
+		}
+	}
+	return r.add(*input, t)
+}
+
+// choose returns the input for a tensor that the command line does not name.
+func (r *inputReader) choose(ownName string) (*tensor.Info, error) {
+	switch input := r.find(ownName); {
+	case input != nil:
+		return input, nil
+	case len(r.inputs) == 1:
+		return &r.inputs[0], nil
+	case ownName != "":
+		return nil, r.unknown(ownName)
+	}
+	return nil, fmt.Errorf("the file does not say which input it is, so it needs a name: %s", r.names())
+}
+
+func (r *inputReader) addArchive(input *tensor.Info, data []byte) error {
+	arrays, err := npy.ReadNPZ(bytes.NewReader(data), int64(len(data)))
+	if err != nil {
+		return err
+	}
+	names := slices.Sorted(maps.Keys(arrays))
+	if input == nil && len(names) == 1 {
+		if input, err = r.choose(names[0]); err != nil {
+			return err
+		}
+	}
+	if input != nil {
+		if t, ok := arrays[input.Name]; ok {
+			return r.add(*input, t)
+		} else if len(names) == 1 {
+			return r.add(*input, arrays[names[0]])
+		}
+		return fmt.Errorf("the archive has no array %q: it has %q", input.Name, names)
+	}
+	for _, name := range names {
+		input := r.find(name)
+		if input == nil {
+			return r.unknown(name)
+		}
+		if err := r.add(*input, arrays[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readFolder reads one of ONNX's test_data_set folders, or a NAME.npy for each input, as run writes them.
+func (r *inputReader) readFolder(dir string) error {
+	before := len(r.tensors)
+	for i, input := range r.inputs {
+		if path := filepath.Join(dir, fileStem(input.Name)+".npy"); exists(path) {
+			if err := r.read(&input, path); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+		if path := filepath.Join(dir, fmt.Sprintf("input_%d.pb", i)); exists(path) {
+			if err := r.readNumbered(input, path); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+	}
+	if len(r.tensors) == before {
+		return fmt.Errorf("the folder has no input_0.pb, and no NAME.npy for an input: %s", r.names())
+	}
+	return nil
+}
+
+// readNumbered goes by the name in the file, and by position only where the file has none.
+func (r *inputReader) readNumbered(positional tensor.Info, path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	name, t, err := session.ParseTensorProto(data)
+	if err != nil {
+		return err
+	}
+	if name == "" {
+		return r.add(positional, t)
+	}
+	input, err := r.choose(name)
+	if err != nil {
+		return err
+	}
+	return r.add(*input, t)
+}
+
+func (r *inputReader) add(input tensor.Info, t tensor.Tensor) error {
+	if _, ok := r.tensors[input.Name]; ok {
+		return fmt.Errorf("input %q is given twice", input.Name)
+	}
+	if shape, ok := r.shapes[input.Name]; ok && !shape.Equal(t.Shape()) {
+		return fmt.Errorf("the file has the shape %v, but --input-shapes says %v", t.Shape(), shape)
+	}
+	// NumPy has no bfloat16.
+	if input.DataType == tensor.TypeBFloat16 && t.DataType() == tensor.TypeFloat32 {
+		narrow := tensor.Zeros(tensor.TypeBFloat16, t.Shape()...)
+		if err := tensor.Convert(narrow, t); err != nil {
+			return err
+		}
+		t = narrow
+	}
+	r.tensors[input.Name] = t
+	return nil
+}
+
+func (r *inputReader) find(name string) *tensor.Info {
+	if i := slices.IndexFunc(r.inputs, func(in tensor.Info) bool { return in.Name == name }); i >= 0 {
+		return &r.inputs[i]
+	}
+	return nil
+}
+
+func (r *inputReader) unknown(name string) error {
+	return fmt.Errorf("there is no input %q: %s", name, r.names())
+}
+
+func (r *inputReader) names() string {
+	if len(r.inputs) == 0 {
+		return "the model has none"
+	}
+	var names []string
+	for _, in := range r.inputs {
+		names = append(names, fmt.Sprintf("%q (%s)", in.Name, describeTensor(in)))
+	}
+	return "the model has " + strings.Join(names, ", ")
+}
+
+// rawTensor gives data the input's type, and the shape given or else the model's.
+// The size decides one dynamic dimension.
+func rawTensor(input tensor.Info, shape tensor.Shape, data []byte) (tensor.Tensor, error) {
+	if shape == nil {
+		shape = slices.Clone(input.Shape)
+		if axis := slices.Index(shape, -1); axis >= 0 {
+			shape[axis] = 1
+			if bits := shape.Len() * int64(input.DataType.Bits()); bits > 0 {
+				shape[axis] = int64(len(data)) * 8 / bits
+			} else {
+				shape = nil
+			}
+		}
+	}
+	if shape == nil {
+		return tensor.Tensor{}, fmt.Errorf("raw data has no shape, and input %q is %s: add --input-shapes NAME:DxD", input.Name, describeTensor(input))
+	}
+	t := tensor.FromBytes(input.DataType, data, shape...)
+	if err := t.Validate(); err != nil {
+		return t, errors.Join(fmt.Errorf("%d bytes of raw data do not fit input %q, which is %s", len(data), input.Name, describeTensor(input)), err)
+	}
+	return t, nil
+}
+
+func describeTensor(info tensor.Info) string {
+	if info.Shape == nil {
+		return info.DataType.String() + " of any rank"
+	}
+	return info.DataType.String() + info.Shape.String()
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// requireInputs names every input that tensors lacks.
+func requireInputs(inputs []tensor.Info, tensors tensor.Map) error {
+	var missing []string
+	for _, in := range inputs {
+		if _, ok := tensors[in.Name]; !ok {
+			missing = append(missing, fmt.Sprintf("%q (%s)", in.Name, describeTensor(in)))
+		}
+	}
+	if missing != nil {
+		return fmt.Errorf("no file gives the input %s", strings.Join(missing, ", "))
+	}
+	return nil
+}

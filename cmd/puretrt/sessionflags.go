@@ -1,0 +1,131 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/trt/builder"
+)
+
+// keyFlags are the common keys of --set. A flag's usage names its value in back quotes, or it is a switch.
+var keyFlags = []struct{ flag, key, usage string }{
+	{"fallback", "fallback", "run on ONNX Runtime, on the CPU, whatever TensorRT cannot"},
+	{"device", "device_id", "the GPU's `number`"},
+	{"fp16", "trt_fp16_enable", "compute in half precision"},
+	{"bf16", "trt_bf16_enable", "compute in bfloat16"},
+	{"int8", "trt_int8_enable", "compute in 8-bit integers; needs --calibration or a Q/DQ model"},
+	{"tf32", "tf32", "round FP32 products to TF32, as is the default; --tf32=false does not"},
+	{"min-shapes", "trt_profile_min_shapes", "the smallest input `shapes`"},
+	{"opt-shapes", "trt_profile_opt_shapes", "the input `shapes` to tune for"},
+	{"max-shapes", "trt_profile_max_shapes", "the largest input `shapes`"},
+	{"level", "trt_builder_optimization_level", "the optimization `level`, from 0 (builds fastest) to 5 (default 3)"},
+	{"workspace", "trt_max_workspace_size", "the most scratch memory for a layer, as a `size` such as 1GiB"},
+	{"version-compatible", "version_compatible", "build a plan that later releases of TensorRT run"},
+	{"allow-host-code", "allow_host_code", "load plans that carry CPU code, as version-compatible ones do"},
+	{"never-build", "never_build", "fail if the engine is not in the cache"},
+}
+
+var profileKeys = []string{"trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes"}
+
+// sessionFlags are the flags that make a session's options. They apply in order, so the last one wins.
+type sessionFlags struct {
+	opts        session.Options
+	given       map[string]bool
+	verbose     int
+	calibration string
+}
+
+func (f *sessionFlags) register(cmd *cobra.Command) {
+	f.given = map[string]bool{}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Func("set", "set an option as `KEY=VALUE` (repeatable); see 'puretrt help keys'", func(text string) error {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return errors.New("want KEY=VALUE, as in trt_fp16_enable=1")
+		}
+		return f.set(strings.TrimSpace(key), value)
+	})
+	flags.Func("shapes", "input `shapes`, as in ids:1x128,mask:1x128, for each of the three bounds that is not given", f.setShapes)
+	for _, k := range keyFlags {
+		set := func(value string) error { return f.set(k.key, value) }
+		if strings.Contains(k.usage, "`") {
+			flags.Func(k.flag, k.usage, set)
+		} else {
+			flags.BoolFunc(k.flag, k.usage, set)
+		}
+	}
+	flags.StringVar(&f.calibration, "calibration", "", "the INT8 calibration table's `file`, in any format")
+	flags.CountVarP(&f.verbose, "verbose", "v", "log what the session does; twice, what TensorRT does too")
+}
+
+func (f *sessionFlags) set(key, value string) error {
+	f.given[key] = true
+	return f.opts.Set(key, value)
+}
+
+func (f *sessionFlags) setShapes(value string) error {
+	// Its mistakes show even if all three bounds are given.
+	if err := new(session.Options).Set(profileKeys[0], value); err != nil {
+		return errors.Unwrap(err)
+	}
+	for _, key := range profileKeys {
+		if !f.given[key] {
+			if err := f.opts.Set(key, value); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// options returns the options, with their progress and log going to display.
+func (f *sessionFlags) options(display *progress) (*session.Options, error) {
+	opts := f.opts
+	if f.calibration != "" {
+		var err error
+		if opts.Build.Calibration, _, err = session.ReadCalibrationTable(f.calibration); err != nil {
+			return nil, fmt.Errorf("--calibration: %w", err)
+		}
+	}
+	level := slog.LevelWarn - slog.Level(4*f.verbose)
+	if opts.Build.DetailedLog {
+		level = slog.LevelDebug - 4
+	}
+	// The text handler quotes control characters.
+	opts.Logger = slog.New(slog.NewTextHandler(display, &slog.HandlerOptions{Level: level, ReplaceAttr: dropTime}))
+	opts.Progress = func(e builder.ProgressEvent) {
+		if e.Done {
+			display.finish(e.Phase)
+			return
+		}
+		display.start(e.Phase, e.Parent, int64(e.Steps), false)
+		display.advance(e.Phase, int64(e.Step), int64(e.Steps))
+	}
+	return &opts, nil
+}
+
+func dropTime(groups []string, a slog.Attr) slog.Attr {
+	if a.Key == slog.TimeKey && len(groups) == 0 {
+		return slog.Attr{}
+	}
+	return a
+}
+
+// newKeysHelp is the topic of `puretrt help keys`.
+func newKeysHelp() *cobra.Command {
+	var p page
+	p.row("Keys of --set KEY=VALUE. A switch takes 1 or 0.")
+	p.row()
+	for _, key := range session.Keys() {
+		p.row("  "+key.Name, key.Help)
+	}
+	var text strings.Builder
+	_ = p.print(&text)
+	return &cobra.Command{Use: "keys", Short: "The keys of --set", Long: text.String()}
+}
