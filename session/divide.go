@@ -125,6 +125,10 @@ func (p *program) askParser(ctx context.Context, candidate *onnx.Model) (v parti
 		}
 		return partition.Verdict{Supported: true}, entry.Close()
 	}
+	// These come first, since some of them crash the parser.
+	if v.Errors = fidelity.Refusals(candidate, fidelity.Limits{NoInt64: !p.lib.Has(abi.FeatureInt64)}); v.Errors != nil {
+		return v, nil
+	}
 	b, err := p.builder()
 	if err != nil {
 		return v, err
@@ -137,8 +141,7 @@ func (p *program) askParser(ctx context.Context, candidate *onnx.Model) (v parti
 	if err != nil {
 		return v, nameOption(err)
 	}
-	v = partition.Verdict{Groups: support.Groups, Errors: fidelity.Refusals(candidate, fidelity.Limits{NoInt64: !p.lib.Has(abi.FeatureInt64)})}
-	v.Supported = support.Supported && v.Errors == nil
+	v = partition.Verdict{Supported: support.Supported, Groups: support.Groups}
 	for _, e := range support.Errors {
 		v.Errors = append(v.Errors, partition.NodeError{Index: e.Index, Name: e.Name, Op: e.Op, Reason: e.Reason})
 	}
