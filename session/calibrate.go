@@ -7,14 +7,14 @@ import (
 	"iter"
 	"maps"
 	"math"
+	"slices"
 
 	"github.com/puretrt/puretrt/abi"
-	"github.com/puretrt/puretrt/internal/calibtable"
+	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/rewrite"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
-	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // CalibrationMethod is a way to find the ranges of a model's tensors.
@@ -51,14 +51,14 @@ func Calibrate(ctx context.Context, path string, samples iter.Seq2[tensor.Map, e
 	}
 	table, err := c.calibrate(ctx, path, samples)
 	if err != nil {
-		return nil, fmt.Errorf("calibrating %s: %w", path, err)
+		return nil, fmt.Errorf("calibration: %w", err)
 	}
 	return table, nil
 }
 
 var errNoSamples = errors.New("there are no samples: give at least one set of inputs")
 
-func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples iter.Seq2[tensor.Map, error]) (CalibrationTable, error) {
+func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples iter.Seq2[tensor.Map, error]) (_ CalibrationTable, err error) {
 	switch c.Method {
 	case "", CalibrateEntropy, CalibrateMinMax, CalibrateOutputs:
 	default:
@@ -77,26 +77,28 @@ func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples
 		return nil, err
 	}
 	if err := m.Check(); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if rewrite.HasQDQ(m) {
 		return nil, rewrite.ErrHasQDQ
 	}
+	samples = finiteSamples(samples)
 	if c.Method == CalibrateOutputs || c.Method == "" && o.Fallback {
 		return measureOutputs(ctx, m, samples, &o)
 	}
-	if o.Library == nil {
-		if o.Library, err = trt.Open(&trt.Options{Build: true, Device: o.Device}); err != nil {
-			return nil, err
-		}
+	b := newBackend(o)
+	defer func() { err = errors.Join(err, b.close()) }()
+	if err := b.start(trt.Options{Build: true}, false); err != nil {
+		return nil, err
 	}
-	if err := o.Library.Require(abi.FeatureCalibrator); err != nil {
+	if err := b.lib.Require(abi.FeatureCalibrator); err != nil {
 		if c.Method != "" {
 			return nil, fmt.Errorf("method %s: %w; use the method %s", c.Method, err, CalibrateOutputs)
 		}
+		o.Library = b.lib
 		return measureOutputs(ctx, m, samples, &o)
 	}
-	return runCalibrator(ctx, path, &builder.Calibrator{Batches: samples, MinMax: c.Method == CalibrateMinMax}, &o)
+	return b.runCalibrator(ctx, m, samples, c.Method == CalibrateMinMax)
 }
 
 // forMeasuring keeps, of resolved options, what an FP32 engine needs that is used once and never stored.
@@ -111,16 +113,91 @@ func (o *Options) forMeasuring() {
 	}
 	o.EngineCache, o.TimingCache, o.ContextModel = EngineCacheOptions{Mode: Off}, TimingCacheOptions{Mode: Off}, ContextModelOptions{}
 	o.originalSize, o.externalSize = 0, 0
-	o.Graphs, o.Concurrency = trt.GraphsOff, 1
+	o.Graphs, o.Concurrency, o.NeverBuild = trt.GraphsOff, 1, false
 }
 
-// runCalibrator builds an INT8 plan for the sake of the table that TensorRT makes on the way.
-func runCalibrator(ctx context.Context, path string, calibrator *builder.Calibrator, o *Options) (table CalibrationTable, err error) {
-	return nil, errors.ErrUnsupported
+// finiteSamples turns an infinity or NaN into an error, since a maximum or a histogram can hide it.
+func finiteSamples(samples iter.Seq2[tensor.Map, error]) iter.Seq2[tensor.Map, error] {
+	return func(yield func(tensor.Map, error) bool) {
+		for sample, err := range samples {
+			for _, name := range slices.Sorted(maps.Keys(sample)) {
+				values, _ := tensor.Data[float32](sample[name]) // other types have no range, and the run reports a bad tensor
+				if i := slices.IndexFunc(values, func(v float32) bool { return !finite(v) }); i >= 0 && err == nil {
+					err = fmt.Errorf("%w: element %d of %q is %v: calibrate on finite values", trt.ErrInput, i, name, values[i])
+				}
+			}
+			if !yield(sample, err) || err != nil {
+				return
+			}
+		}
+	}
 }
+
+func finite(v float32) bool { return math.Abs(float64(v)) <= math.MaxFloat32 }
 
 // measureOutputs runs the model with the largest magnitude of each inner tensor as a further output.
-func measureOutputs(ctx context.Context, m *onnx.Model, samples iter.Seq2[tensor.Map, error], o *Options) (table CalibrationTable, err error) {
-	_, _, _ = maps.Clone(table), math.Pi, calibtable.Native
-	return nil, errors.ErrUnsupported
+func measureOutputs(ctx context.Context, m *onnx.Model, samples iter.Seq2[tensor.Map, error], o *Options) (_ CalibrationTable, err error) {
+	names, err := rewrite.Activations(m)
+	if err != nil {
+		return nil, err
+	}
+	if len(names) == 0 {
+		return nil, errors.New("the model has no float32 tensor to calibrate: give its FP32 form")
+	}
+	exposed, outputs, err := rewrite.ExposeMaxAbs(m, names)
+	if err != nil {
+		return nil, err
+	}
+	s, err := open(ctx, o, func() (src *source, err error) {
+		src = &source{path: m.Path} // which leads to the external weights
+		if src.data, err = exposed.Marshal(); err == nil {
+			src.info, err = modelfile.IdentifyBytes(src.data)
+		}
+		return src, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+
+	table, out, count := CalibrationTable{}, tensor.Map{}, 0
+	for sample, err := range samples {
+		if err == nil {
+			err = s.RunInto(ctx, sample, out)
+		}
+		if err == nil {
+			err = table.raise(names, outputs, out)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("sample %d: %w", count, err)
+		}
+		count++
+	}
+	if count == 0 {
+		return nil, errNoSamples
+	}
+	for _, name := range names {
+		if !finite(table[name]) {
+			s.warn("%q reaches infinity, so it gets no range and stays in floating point", name)
+			delete(table, name)
+		}
+	}
+	return table, nil
+}
+
+// raise takes in one run's magnitudes: that of names[i] is in outputs[i].
+func (t CalibrationTable) raise(names, outputs []string, results tensor.Map) error {
+	for i, name := range names {
+		values, err := tensor.Data[float32](results[outputs[i]])
+		if err != nil {
+			return fmt.Errorf("the magnitude of %q: %w", name, err)
+		}
+		for _, v := range values {
+			if math.IsNaN(float64(v)) {
+				return fmt.Errorf("the model computes NaN in %q: check the sample", name)
+			}
+			t[name] = max(t[name], v)
+		}
+	}
+	return nil
 }

@@ -1,0 +1,135 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/puretrt/puretrt/internal/calibtable"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
+)
+
+// runCalibrator builds an INT8 plan for the sake of the table that TensorRT makes on the way.
+//
+// The build needs a profile, which comes from the first sample. So this goroutine ranges
+// over the samples, starts the build at the first, and lends each to it in turn.
+func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter.Seq2[tensor.Map, error], minMax bool) (_ CalibrationTable, err error) {
+	bld, err := b.builder()
+	if err != nil {
+		return nil, err
+	}
+	network, err := bld.ParseFile(m.Path, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, network.Close()) }()
+
+	lent, returned := make(chan tensor.Map), make(chan struct{}, 1)
+	o := &b.options.Build
+	cfg := &builder.Config{
+		INT8: true, NoTF32: o.NoTF32, Workspace: o.Workspace, OptimizationLevel: o.OptimizationLevel,
+		TacticSources: o.TacticSources, Parallel: o.Sequential == Off, Progress: b.options.Progress,
+		Calibrator: &builder.Calibrator{MinMax: minMax, Batches: func(yield func(tensor.Map, error) bool) {
+			for sample := range lent {
+				if !yield(sample, nil) {
+					return
+				}
+				returned <- struct{}{}
+			}
+		}},
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var first builder.Profile
+	var ended chan struct{} // nil until the build starts
+	var buildErr error
+	build := func() {
+		defer close(ended)
+		plan, err := bld.Build(ctx, network, cfg)
+		if buildErr = err; err == nil {
+			buildErr = plan.Close()
+		}
+	}
+	finish := func() {
+		if ended != nil {
+			close(lent)
+			<-ended
+			ended = nil
+		}
+	}
+	defer finish()
+	defer cancel()
+
+	count := 0
+	for sample, err := range samples {
+		var shapes builder.Profile
+		if err == nil {
+			shapes, err = sampleProfile(network.Inputs(), sample, first)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("sample %d: %w", count, err)
+		}
+		if count++; count == 1 {
+			first, cfg.Profiles, ended = shapes, []builder.Profile{shapes}, make(chan struct{})
+			go build()
+		}
+		if !lend(sample, lent, returned, ended) {
+			break
+		}
+	}
+	if count == 0 {
+		return nil, errNoSamples
+	}
+	if finish(); buildErr != nil {
+		return nil, nameOption(buildErr)
+	}
+	table, _, err := calibtable.Parse("TensorRT's table", cfg.Calibrator.Table)
+	return table, err
+}
+
+// lend reports whether the build has taken the sample and is done with it.
+func lend(sample tensor.Map, lent chan<- tensor.Map, returned, ended <-chan struct{}) bool {
+	select {
+	case lent <- sample:
+	case <-ended:
+		return false
+	}
+	select {
+	case <-returned:
+		return true
+	case <-ended:
+		return false
+	}
+}
+
+// sampleProfile returns the profile that takes just this sample. It must be the same as first, unless that is nil.
+func sampleProfile(inputs []builder.TensorInfo, sample tensor.Map, first builder.Profile) (builder.Profile, error) {
+	profile := builder.Profile{}
+	for _, in := range inputs {
+		t, ok := sample[in.Name]
+		if !ok {
+			return nil, fmt.Errorf("%w: input %q is missing", trt.ErrInput, in.Name)
+		}
+		err := t.Validate()
+		numbers := slices.Clone([]int64(t.Shape()))
+		if err == nil && !slices.EqualFunc(in.Shape, numbers, func(want, have int64) bool { return want < 0 || want == have }) {
+			err = fmt.Errorf("it has the shape %v, and the model takes %v", t.Shape(), in.Shape)
+		}
+		if err == nil && in.ShapeTensor {
+			numbers = make([]int64, t.Shape().Len())
+			err = tensor.Convert(tensor.Of(numbers, t.Shape()...), t)
+		}
+		if was := first[in.Name].Opt; err == nil && first != nil && !slices.Equal(was, numbers) {
+			err = fmt.Errorf("it has %v where the first sample had %v, and TensorRT's calibrator works at one shape: use the method %s", numbers, was, CalibrateOutputs)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w: %q: %w", trt.ErrInput, in.Name, err)
+		}
+		profile[in.Name] = trt.Range{Min: numbers, Opt: numbers, Max: numbers}
+	}
+	return profile, nil
+}
