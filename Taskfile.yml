@@ -31,25 +31,37 @@ tasks:
     cmd: "{{q .TASK_EXE}} --list"
 
   demo:
-    desc: Install the libraries, get all-MiniLM-L6-v2 and run it
-    deps: [demo:model]
+    desc: Install the libraries, get all-MiniLM-L6-v2 and compare sentences with it. Your own sentences follow --
     cmds:
-      - "{{.PURETRT}} install"
-      - >-
-        {{.PURETRT}} build .tools/demo/minilm.onnx -o .tools/demo/minilm.plan
-        --set trt_profile_min_shapes=input_ids:1x1,attention_mask:1x1,token_type_ids:1x1
-        --set trt_profile_opt_shapes=input_ids:1x32,attention_mask:1x32,token_type_ids:1x32
-        --set trt_profile_max_shapes=input_ids:8x128,attention_mask:8x128,token_type_ids:8x128
+      - task: demo:file
+        vars: { FILE: onnx/model.onnx }
+      - task: demo:file
+        vars: { FILE: tokenizer.json }
+      - |
+        export CGO_ENABLED=0
+        puretrt=.tools/bin/puretrt
+        go build -o $puretrt ./cmd/puretrt
+        # Not every library has a package for every machine, and the fallback alone is enough for an answer.
+        $puretrt install >&2 || echo "Going on with what was installed." >&2
+        if [[ "$($puretrt doctor --json 2>/dev/null)" == *'"gpus": []'* ]]; then
+          echo "There is no GPU here, so TensorRT can build a plan but cannot run it." >&2
+          PURETRT_LINE=rtx $puretrt build .tools/demo/model.onnx -o .tools/demo/minilm.plan \
+            --shapes input_ids:8x128,attention_mask:8x128,token_type_ids:8x128 \
+            --min-shapes input_ids:1x1,attention_mask:1x1,token_type_ids:1x1 >&2 ||
+            echo "The plan could not be built here." >&2
+        fi
+        go -C examples run ./embed ../.tools/demo {{.CLI_ARGS}}
 
-  demo:model:
+  demo:file:
     internal: true
-    status: [test -f .tools/demo/minilm.onnx]
+    run: when_changed
+    status: ["test -f .tools/demo/{{base .FILE}}"]
     cmd: |
-      echo "Downloading Xenova/all-MiniLM-L6-v2 (90 MB)" >&2
+      echo "Downloading {{.FILE}} of Xenova/all-MiniLM-L6-v2" >&2
       mkdir -p .tools/demo
       python3 -c 'import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])' \
-        "${HF_ENDPOINT:-https://huggingface.co}/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx" .tools/demo/partial
-      mv .tools/demo/partial .tools/demo/minilm.onnx
+        "${HF_ENDPOINT:-https://huggingface.co}/Xenova/all-MiniLM-L6-v2/resolve/main/{{.FILE}}" .tools/demo/partial
+      mv .tools/demo/partial .tools/demo/{{base .FILE}}
 
   test:
     desc: Install what the tests need and run them, listing each skip and its reason. Flags for go test follow --
