@@ -1,24 +1,136 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
 
 	"github.com/puretrt/puretrt/tensor"
 )
 
-var errRetired = errors.New("the model takes no more requests")
+// backend is a session, or a stand-in for one in tests.
+type backend interface {
+	prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error)
+	Close() error
+}
 
-type port struct{ tensor.Info }
+// call is a leased lane.
+type call interface {
+	Input(name string) ([]byte, error)
+	Run(ctx context.Context) error
+	Output(name string) ([]byte, tensor.Shape, error)
+	Release()
+}
 
+// model is one version of the model, with its own queue and instances. A swap replaces it whole.
 type model struct {
-	options         Options
-	inputs, outputs []port
+	layout
+	options  Options
+	tally    *tally
+	backends []backend // by device
+	queue    *queue
+	workers  sync.WaitGroup
+
+	unbatched atomic.Pointer[string] // why, if batching was asked for and cannot be done
+	probing   chan struct{}          // a lock, held for as long as a build can take
+	probed    atomic.Bool
 }
 
-func load(context.Context, string, Options, *tally) (*model, error) {
-	return nil, errors.New("pool: not implemented yet")
+// newModel returns a model that has no backend yet. obstacle is a reason not to batch that shapes do not show.
+func newModel(inputs, outputs []tensor.Info, obstacle string, o Options, t *tally) (m *model, err error) {
+	m = &model{options: o, tally: t, probing: make(chan struct{}, 1)}
+	if m.layout, err = newLayout(inputs, outputs, o.Buckets); err != nil {
+		return nil, err
+	}
+	if err := m.checkLengths(); err != nil {
+		return nil, err
+	}
+	if o.MaxBatch == 1 {
+		return m, nil
+	}
+	if obstacle == "" {
+		obstacle = m.obstacle()
+	}
+	if obstacle != "" {
+		m.stopJoining(obstacle)
+	} else {
+		m.sizes = o.sizes()
+	}
+	return m, nil
 }
-func (*model) run(context.Context, tensor.Map, tensor.Map) error { return errRetired }
-func (*model) describe(*Stats)                                   {}
-func (*model) close() error                                      { return nil }
+
+// joining reports whether requests are taken as rows of a batch.
+func (m *model) joining() bool { return m.options.MaxBatch > 1 && m.unbatched.Load() == nil }
+
+// mayJoin is joining, once the outputs are known to split by rows. The probe stores its verdict before it sets probed.
+func (m *model) mayJoin() bool { return m.probed.Load() && m.joining() }
+
+func (m *model) stopJoining(reason string) {
+	m.unbatched.Store(&reason)
+	cmp.Or(m.options.Session.Logger, slog.Default()).Warn("puretrt: the model cannot be batched, so each request runs by itself", "reason", reason)
+}
+
+// start warms up the backends and begins to serve.
+func (m *model) start(ctx context.Context) error {
+	if err := m.warmUp(ctx); err != nil {
+		return fmt.Errorf("warm up: %w", err)
+	}
+	var slots [][]*slot
+	m.queue, slots = newQueue(&m.layout, &m.options)
+	for device := range slots {
+		for _, s := range slots[device] {
+			x := m.newInstance(device)
+			m.workers.Go(func() { x.serve(s) })
+		}
+	}
+	return nil
+}
+
+func (m *model) run(ctx context.Context, inputs, outputs tensor.Map) error {
+	r, err := m.newRequest(inputs, m.joining())
+	if err != nil {
+		return err
+	}
+	for i := range m.outputs {
+		r.outputs[i] = outputs[m.outputs[i].Name]
+	}
+	if err := m.queue.add(r); err != nil {
+		return err
+	}
+	select {
+	case err := <-r.done:
+		if err != nil {
+			return err
+		}
+	case <-ctx.Done():
+		m.queue.remove(r)
+		r.leave()
+		return ctx.Err()
+	}
+	for i := range m.outputs {
+		outputs[m.outputs[i].Name] = r.outputs[i]
+	}
+	return nil
+}
+
+func (m *model) describe(s *Stats) {
+	s.Queued, s.Running = m.queue.load()
+	s.MaxBatch = m.maxBatch()
+	if reason := m.unbatched.Load(); reason != nil {
+		s.MaxBatch, s.Unbatched = 1, *reason
+	}
+}
+
+// close answers the requests that the model has accepted, and frees it.
+func (m *model) close() (err error) {
+	m.queue.drain()
+	m.workers.Wait()
+	for _, b := range m.backends {
+		err = errors.Join(err, b.Close())
+	}
+	return err
+}

@@ -27,14 +27,15 @@ type Options struct {
 	// MaxBatch, if above 1, joins requests along the first axis of every input, up to this
 	// many rows. Set it only if a row's result does not depend on the other rows. A model
 	// that cannot be batched runs each request by itself, and [Stats.Unbatched] says why.
+	// Where the profiles take fewer rows, they are the limit.
 	MaxBatch int
 	// BatchSizes are the numbers of rows that the model is run with, in rising order. A batch is
-	// filled up to the next with rows of zeros. MaxBatch is always one. Empty picks a short series.
+	// filled up to the next with copies of its first row. MaxBatch is always one. Empty picks a short series.
 	BatchSizes []int
 	// MaxDelay is the longest that a request waits for others while its GPU is busy and
 	// an instance is free. On an idle GPU it does not wait. Zero means 2 ms, and a negative value none.
 	MaxDelay time.Duration
-	// QueueLength is how many requests may wait; more get [ErrOverloaded]. Zero means 1024.
+	// QueueLength is how many requests may wait; more get [ErrOverloaded]. Zero means 1024, or four batches if that is more.
 	QueueLength int
 	// Buckets pads requests of different lengths, so that they can share a batch.
 	Buckets Buckets
@@ -95,7 +96,7 @@ func (o *Options) resolve() (Options, error) {
 	r.Instances = cmp.Or(r.Instances, r.Session.Concurrency, defaultInstances)
 	r.MaxBatch = max(r.MaxBatch, 1)
 	r.MaxDelay = cmp.Or(r.MaxDelay, defaultMaxDelay)
-	r.QueueLength = cmp.Or(r.QueueLength, defaultQueueLength)
+	r.QueueLength = cmp.Or(r.QueueLength, max(defaultQueueLength, 4*r.MaxBatch))
 	return r, nil
 }
 
@@ -120,6 +121,14 @@ func (o *Options) check() error {
 		return errors.New("set only one of WarmUp and NoWarmUp")
 	}
 	return nil
+}
+
+// sizes returns the numbers of rows to run a model with, if it can be batched.
+func (o *Options) sizes() []int {
+	if len(o.BatchSizes) == 0 {
+		return defaultSizes(o.MaxBatch, len(o.Buckets.Lengths))
+	}
+	return slices.Compact(append(slices.Clone(o.BatchSizes), o.MaxBatch))
 }
 
 func rising(numbers []int) bool {

@@ -1,0 +1,266 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// instance runs one batch at a time on a lane of a session. Its fields after backend are reused between batches.
+type instance struct {
+	model   *model
+	device  cuda.Device
+	backend backend
+
+	shapes  map[string]tensor.Shape
+	starts  []int // each request's first row, and then the filler's
+	size    int   // rows with the filler; 1 if the request is not joined, whatever its shape
+	joined  bool
+	length  int
+	inputs  [][]byte
+	outputs []output
+	waits   []time.Duration
+}
+
+// output is one result of a run, in the lane's memory.
+type output struct {
+	data  []byte
+	shape tensor.Shape
+}
+
+func (m *model) newInstance(device int) *instance {
+	return &instance{
+		model: m, device: m.options.Devices[device], backend: m.backends[device], shapes: map[string]tensor.Shape{},
+		inputs: make([][]byte, len(m.inputs)), outputs: make([]output, len(m.outputs)),
+	}
+}
+
+func (x *instance) serve(s *slot) {
+	m := x.model
+	for b := range s.work {
+		if first := b[0]; first.rows > 0 && !m.probed.Load() && m.tally.err() == nil {
+			// If the probe fails the requests run one by one, and each gets its own error.
+			m.tally.note(m.probe(context.Background(), x, &request{shapes: first.shapes, bucket: first.bucket}))
+		}
+		if m.mayJoin() {
+			x.answer(b)
+		} else {
+			for i := range b {
+				x.answer(b[i : i+1])
+			}
+		}
+		m.queue.finish(s)
+	}
+}
+
+// answer gives each request its result or an error. A batch that fails is run again
+// in halves, so the error reaches only the requests that cause it.
+func (x *instance) answer(b batch) {
+	if b = slices.DeleteFunc(b, (*request).hasLeft); len(b) == 0 {
+		return
+	}
+	tally := x.model.tally
+	err := tally.err()
+	if err == nil {
+		if err = x.run(b); err == nil {
+			return
+		}
+	}
+	tally.note(err)
+	if half := len(b) / 2; half > 0 && !errors.Is(err, cuda.ErrFatal) {
+		x.answer(b[:half])
+		x.answer(b[half:])
+		return
+	}
+	for _, r := range b {
+		r.done <- err
+	}
+}
+
+// run runs a batch and, unless it fails, answers its requests.
+func (x *instance) run(b batch) error {
+	m, first, bucket, start := x.model, b[0], b.bucket(), time.Now()
+	join := first.rows > 0 && m.mayJoin()
+	rows := 0
+	x.starts, x.waits = x.starts[:0], x.waits[:0]
+	for _, r := range b {
+		x.starts, x.waits = append(x.starts, rows), append(x.waits, start.Sub(r.arrived))
+		rows += r.rows
+	}
+	if join {
+		x.setShapes(first.shapes, bucket, m.size(first.shapes, bucket, rows))
+	} else {
+		rows = 1
+		x.setShapes(first.shapes, bucket, 0)
+	}
+	x.starts = append(x.starts, rows)
+
+	// No caller's context applies: the run is shared, and its buffers stay leased until the GPU is done.
+	ctx := context.Background()
+	c, err := x.lease(ctx)
+	if err == nil {
+		defer c.Release()
+		x.gather(b)
+		err = x.compute(ctx, c)
+	}
+	if err == nil {
+		err = x.checkOutputs()
+	}
+	report := Batch{Device: x.device, Rows: rows, Filler: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
+	if err == nil {
+		m.tally.add(report)
+	}
+	if m.options.OnBatch != nil {
+		m.options.OnBatch(report)
+	}
+	if err == nil {
+		x.scatter(b)
+	}
+	return err
+}
+
+// setShapes sets the shapes of the next run: those of a request, padded to a bucket and, unless size is 0, with size rows.
+func (x *instance) setShapes(shapes []tensor.Shape, bucket, size int) {
+	x.joined, x.size, x.length = size > 0, max(size, 1), x.model.length(bucket)
+	for i, in := range x.model.inputs {
+		shape := append(x.shapes[in.Name][:0], shapes[i]...)
+		if shape == nil {
+			shape = tensor.Shape{}
+		}
+		if x.joined {
+			shape[0] = int64(size)
+		}
+		if in.axis > 0 {
+			shape[in.axis] = int64(x.length)
+		}
+		x.shapes[in.Name] = shape
+	}
+}
+
+// lease takes a lane, and finds its memory for each input.
+func (x *instance) lease(ctx context.Context) (call, error) {
+	c, err := x.backend.prepare(ctx, x.shapes)
+	if err != nil {
+		return nil, err
+	}
+	for i, in := range x.model.inputs {
+		if x.inputs[i], err = c.Input(in.Name); err == nil {
+			err = checkSize(in.Info, x.inputs[i], x.shapes[in.Name])
+		}
+		if err != nil {
+			c.Release()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (x *instance) compute(ctx context.Context, c call) (err error) {
+	if err := c.Run(ctx); err != nil {
+		return err
+	}
+	for i, out := range x.model.outputs {
+		o := &x.outputs[i]
+		if o.data, o.shape, err = c.Output(out.Name); err != nil {
+			return err
+		}
+		if err := checkSize(out.Info, o.data, o.shape); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSize makes sure that memory is in the declared type, since rows are found by arithmetic.
+func checkSize(info tensor.Info, data []byte, shape tensor.Shape) error {
+	size, err := tensor.ByteSize(info.DataType, shape)
+	if err == nil && size != int64(len(data)) {
+		err = fmt.Errorf("the session has %d bytes for %q, and %s%v takes %d", len(data), info.Name, info.DataType, shape, size)
+	}
+	return err
+}
+
+func (x *instance) checkOutputs() error {
+	for i, out := range x.model.outputs {
+		switch shape := x.outputs[i].shape; {
+		case x.joined && !x.hasRows(i):
+			return fmt.Errorf("the output %q has the shape %v for a batch of %d rows, so it cannot be split: open this model without MaxBatch", out.Name, shape, x.size)
+		case out.axis > 0 && (out.axis >= len(shape) || shape[out.axis] != int64(x.length)):
+			return fmt.Errorf("the output %q has the shape %v for the length %d, so its axis %d cannot be cut back: correct Buckets.Outputs", out.Name, shape, x.length, out.axis)
+		}
+	}
+	return nil
+}
+
+// hasRows reports whether an output of the last run has a row, of whole bytes, for each row of the batch.
+func (x *instance) hasRows(i int) bool {
+	shape := x.outputs[i].shape
+	return len(shape) > 0 && shape[0] == int64(x.size) && wholeBytes(x.model.outputs[i].DataType)
+}
+
+// rows returns some of the rows of a tensor of the batch.
+func (x *instance) rows(data []byte, from, to int) []byte {
+	row := len(data) / x.size
+	return data[from*row : to*row]
+}
+
+// gather copies the requests into the lane. The rows of a caller who has just left become zeros.
+// Filler repeats the first row, which the model cannot object to more than it does to the batch.
+func (x *instance) gather(requests []*request) {
+	bytes := 0
+	for _, data := range x.inputs {
+		bytes += len(data)
+	}
+	rows, rowBytes := x.starts[len(requests)], bytes/x.size
+	spread(len(requests), rows*rowBytes, func(n int) {
+		r := requests[n]
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for i, data := range x.inputs {
+			in, dst := &x.model.inputs[i], x.rows(data, x.starts[n], x.starts[n+1])
+			if r.left {
+				clear(dst)
+			} else {
+				copyRuns(dst, r.inputs[i], r.shapes[i], in.axis, in.pad)
+			}
+		}
+	})
+	spread(x.size-rows, (x.size-rows)*rowBytes, func(n int) {
+		for _, data := range x.inputs {
+			copy(x.rows(data, rows+n, rows+n+1), x.rows(data, 0, 1))
+		}
+	})
+}
+
+// scatter copies out each request's results, and wakes its caller at once.
+func (x *instance) scatter(requests []*request) {
+	bytes := 0
+	for _, out := range x.outputs {
+		bytes += len(out.data)
+	}
+	spread(len(requests), bytes, func(n int) {
+		r := requests[n]
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		var dims [8]int64
+		for i := range r.outputs { // none if the caller has left
+			out := &x.model.outputs[i]
+			shape := append(dims[:0], x.outputs[i].shape...)
+			if x.joined {
+				shape[0] = int64(r.rows)
+			}
+			if out.axis > 0 {
+				shape[out.axis] = int64(r.length)
+			}
+			t := r.outputs[i].Resize(out.DataType, shape)
+			copyRuns(t.Bytes(), x.rows(x.outputs[i].data, x.starts[n], x.starts[n+1]), t.Shape(), out.axis, nil)
+			r.outputs[i] = t
+		}
+		r.done <- nil
+	})
+}

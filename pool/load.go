@@ -1,0 +1,116 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/puretrt/puretrt/internal/epcontext"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/runner"
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// load opens a session on each device, one after the other so that the second finds the first's engine in the cache.
+func load(ctx context.Context, path string, o Options, t *tally) (m *model, err error) {
+	so := o.Session
+	so.Concurrency = o.Instances
+	if shapes := len(o.sizes()) * max(len(o.Buckets.Lengths), 1) * max(len(o.WarmUp), 1); so.MaxGraphs == 0 && shapes > runner.DefaultMaxShapes {
+		so.MaxGraphs = shapes
+	}
+	profile, obstacle, err := survey(path, &o)
+	if err != nil {
+		return nil, err
+	}
+	if len(so.Profiles) == 0 && profile != nil {
+		so.Profiles = []map[string]trt.Range{profile}
+	}
+
+	var backends []backend
+	defer func() {
+		if err != nil {
+			for _, b := range backends {
+				err = errors.Join(err, b.Close())
+			}
+		}
+	}()
+	for _, so.Device = range o.Devices {
+		s, err := session.Open(ctx, path, &so)
+		if err != nil {
+			if len(o.Devices) > 1 {
+				err = fmt.Errorf("on GPU %d: %w", so.Device, err)
+			}
+			return nil, err
+		}
+		if backends = append(backends, sessionBackend{s}); m != nil {
+			continue
+		}
+		if m, err = newModel(s.Inputs(), s.Outputs(), obstacle, o, t); err != nil {
+			return nil, err
+		}
+		m.setProfiles(profilesOf(s.Report(), so.Profiles))
+	}
+	m.backends = backends
+	if err := m.start(ctx); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// dataDependent are the operators whose output has a shape that depends on the values of an input.
+var dataDependent = []string{"NonZero", "NonMaxSuppression", "Unique", "Compress"}
+
+// survey reads an ONNX model before it is built. It returns the profile to build
+// it for, if that is known, and any reason not to batch it that its shapes do not show.
+func survey(path string, o *Options) (profile map[string]trt.Range, obstacle string, err error) {
+	if o.MaxBatch == 1 && len(o.Buckets.Lengths) == 0 {
+		return nil, "", nil
+	}
+	graph, unread := onnx.Load(path)
+	if unread != nil || epcontext.Has(graph) {
+		return nil, "", nil // It is built already, or the session will say what is wrong with it.
+	}
+	counts := graph.OpCounts()
+	for _, op := range dataDependent {
+		if counts[op] > 0 {
+			obstacle = fmt.Sprintf("the model has a %s node, whose shape depends on the data", op)
+		}
+	}
+	l, err := newLayout(graph.Inputs(), graph.Outputs(), o.Buckets)
+	if err != nil {
+		return nil, "", err
+	}
+	if o.MaxBatch == 1 || obstacle != "" || l.obstacle() != "" {
+		return l.profile(0), obstacle, nil
+	}
+	return l.profile(o.MaxBatch), "", nil
+}
+
+// profilesOf returns the profiles that bound a session's inputs: those given, or else those that its engines came with.
+func profilesOf(r session.Report, given []map[string]trt.Range) (profiles []map[string]trt.Range) {
+	if r.Kind == session.KindONNX {
+		return given
+	}
+	for _, part := range r.Partitions {
+		for k, profile := range part.Profiles {
+			if k == len(profiles) {
+				profiles = append(profiles, map[string]trt.Range{})
+			}
+			maps.Copy(profiles[k], profile)
+		}
+	}
+	return profiles
+}
+
+type sessionBackend struct{ *session.Session }
+
+func (s sessionBackend) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {
+	c, err := s.Prepare(ctx, shapes)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}

@@ -1,0 +1,146 @@
+package pool
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// request is one call of Run.
+type request struct {
+	shapes []tensor.Shape // of the inputs; a copy, since a tensor's shape is the caller's memory too
+	// rows is the size of the first axis. It is 0 for a request that must run by itself.
+	rows           int
+	length, bucket int
+
+	// These belong to the queue's lock while the request waits.
+	arrived time.Time
+	family  *family
+
+	// mu is held while the caller's memory is used, so that a caller who leaves waits for one copy at most.
+	mu      sync.Mutex
+	left    bool
+	inputs  [][]byte
+	outputs []tensor.Tensor
+
+	done chan error // buffered, and sent to once
+}
+
+// newRequest checks the inputs against the model. join says whether requests are being batched.
+func (l *layout) newRequest(inputs tensor.Map, join bool) (*request, error) {
+	r := &request{
+		shapes: make([]tensor.Shape, len(l.inputs)), inputs: make([][]byte, len(l.inputs)),
+		outputs: make([]tensor.Tensor, len(l.outputs)), length: -1, done: make(chan error, 1),
+	}
+	dims := make([]int64, 0, 4*len(l.inputs))
+	for i := range l.inputs {
+		in := &l.inputs[i]
+		t, ok := inputs[in.Name]
+		if !ok {
+			return nil, invalid("input %q is missing: the model takes %q", in.Name, names(l.inputs))
+		}
+		if err := in.accept(t); err != nil {
+			return nil, err
+		}
+		start := len(dims)
+		dims = append(dims, t.Shape()...)
+		r.shapes[i], r.inputs[i] = dims[start:len(dims):len(dims)], t.Bytes()
+		if in.axis == 0 {
+			continue
+		}
+		length := int(t.Shape()[in.axis])
+		if r.length >= 0 && length != r.length {
+			return nil, invalid("%q has the length %d, and another padded input has %d", in.Name, length, r.length)
+		}
+		r.length = length
+		if r.bucket, _ = slices.BinarySearch(l.lengths, length); r.bucket == len(l.lengths) {
+			return nil, invalid("axis %d of %q is %d, and the longest bucket is %d", in.axis, in.Name, length, l.lengths[r.bucket-1])
+		}
+	}
+	if len(inputs) > len(l.inputs) {
+		for name := range inputs {
+			if known := names(l.inputs); !slices.Contains(known, name) {
+				return nil, invalid("the model has no input %q: it takes %q", name, known)
+			}
+		}
+	}
+	if join {
+		return r, l.countRows(r)
+	}
+	return r, nil
+}
+
+func (p *port) accept(t tensor.Tensor) error {
+	if err := t.Validate(); err != nil {
+		return invalid("%q: %w", p.Name, err)
+	}
+	if t.DataType() != p.DataType {
+		return invalid("%q takes %s, and was given %s", p.Name, p.DataType, t.DataType())
+	}
+	if p.Shape == nil {
+		return nil
+	}
+	fits := len(t.Shape()) == len(p.Shape)
+	for axis := 0; fits && axis < len(p.Shape); axis++ {
+		fits = p.Shape[axis] < 0 || p.Shape[axis] == t.Shape()[axis] || axis > 0 && axis == p.axis
+	}
+	if !fits {
+		return invalid("%q takes shape %v, and was given %v", p.Name, p.Shape, t.Shape())
+	}
+	return nil
+}
+
+func (l *layout) countRows(r *request) error {
+	rows := r.shapes[0][0]
+	for i, shape := range r.shapes {
+		if shape[0] != rows {
+			return invalid("%q has %d rows and %q has %d, but with MaxBatch the first axis of every input is the batch", l.inputs[0].Name, rows, l.inputs[i].Name, shape[0])
+		}
+	}
+	if rows < 1 || rows > int64(l.maxBatch()) {
+		return invalid("%q has %d rows, and a request may have 1 to %d", l.inputs[0].Name, rows, l.maxBatch())
+	}
+	// One that no profile takes goes alone, and gets the session's error.
+	if int(rows) <= l.room(r.shapes, r.bucket) {
+		r.rows = int(rows)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", trt.ErrInput, fmt.Errorf(format, args...))
+}
+
+// appendKey appends what requests must have in common to share a batch. It is empty for those that go alone.
+func (l *layout) appendKey(key []byte, r *request) []byte {
+	if r.rows == 0 {
+		return key
+	}
+	key = append(key, 0)
+	for i, shape := range r.shapes {
+		for axis, n := range shape {
+			if axis > 0 && axis != l.inputs[i].axis {
+				key = binary.AppendVarint(key, n)
+			}
+		}
+	}
+	return key
+}
+
+// leave ends the pool's use of the caller's memory.
+func (r *request) leave() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.left, r.inputs, r.outputs = true, nil, nil
+}
+
+func (r *request) hasLeft() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.left
+}

@@ -1,0 +1,216 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// warmUp runs each shape that is expected twice on every lane: a shape gets its own context and graph when it recurs.
+func (m *model) warmUp(ctx context.Context) error {
+	if m.options.NoWarmUp {
+		return nil
+	}
+	examples, err := m.examples()
+	if err != nil {
+		return err
+	}
+	for device := range m.backends {
+		lanes := make([]*instance, m.options.Instances)
+		for i := range lanes {
+			lanes[i] = m.newInstance(device)
+		}
+		for _, r := range examples {
+			if m.joining() {
+				if err := m.probe(ctx, lanes[0], r); err != nil {
+					return err
+				}
+			}
+			for _, size := range m.warmSizes(r) {
+				for range 2 {
+					if lanes, err = warmLanes(ctx, lanes, r, size); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// warmSizes returns the sizes of the batches of such requests, the largest first
+// so that an engine without profiles is built once. 0 is a request by itself.
+func (m *model) warmSizes(r *request) (sizes []int) {
+	if !m.joining() {
+		return []int{0}
+	}
+	room := m.room(r.shapes, r.bucket)
+	for _, n := range slices.Backward(m.sizes) {
+		sizes = append(sizes, m.size(r.shapes, r.bucket, min(n, room)))
+	}
+	return slices.Compact(sizes)
+}
+
+// laneWait bounds a wait for a lane. Nothing else uses the session in warm-up, so any wait means that it has no more.
+const laneWait = 100 * time.Millisecond
+
+var errNoLane = errors.New("no lane is free")
+
+// warmLanes holds each lane until all have run, since a session hands out whichever is free.
+// It returns the instances that got one: some engines run on one lane only.
+func warmLanes(ctx context.Context, lanes []*instance, r *request, size int) ([]*instance, error) {
+	for i, x := range lanes {
+		c, err := x.rehearse(ctx, r, size, i > 0)
+		if errors.Is(err, errNoLane) {
+			return lanes[:i], nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		defer c.Release()
+	}
+	return lanes, nil
+}
+
+// rehearse runs an example, repeated to fill a batch unless size is 0. One without data is zeros.
+func (x *instance) rehearse(ctx context.Context, r *request, size int, impatient bool) (c call, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("on GPU %d with the shapes %v: %w", x.device, x.shapes, err)
+		}
+	}()
+	x.setShapes(r.shapes, r.bucket, size)
+	wait := ctx
+	if impatient {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, laneWait)
+		defer cancel()
+	}
+	if c, err = x.lease(wait); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return nil, errNoLane
+	} else if err != nil {
+		return nil, err
+	}
+	if r.inputs != nil {
+		x.starts = append(x.starts[:0], 0, 1)
+		x.gather([]*request{r})
+	} else {
+		for _, data := range x.inputs {
+			clear(data)
+		}
+	}
+	if err := x.compute(ctx, c); err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+// examples returns the requests to warm up with: the user's, or else one for
+// each bucket and profile where the model and its profiles give every dimension.
+func (m *model) examples() (list []*request, err error) {
+	for i, inputs := range m.options.WarmUp {
+		r, err := m.newRequest(inputs, m.joining())
+		if err == nil && m.joining() && r.rows == 0 {
+			err = invalid("no profile takes the shapes %v", r.shapes)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("request %d of WarmUp: %w", i, err)
+		}
+		if r.rows > 1 { // One row fits every batch size.
+			for j, data := range r.inputs {
+				r.inputs[j], r.shapes[j][0] = data[:len(data)/r.rows], 1
+			}
+		}
+		list = append(list, r)
+	}
+	if len(list) > 0 || slices.ContainsFunc(m.inputs, maybeShapeTensor) {
+		return list, nil
+	}
+	for profile := range max(len(m.ranges), 1) {
+		for bucket := max(len(m.lengths), 1) - 1; bucket >= 0; bucket-- {
+			if r := m.example(profile, bucket); r != nil && !slices.ContainsFunc(list, func(other *request) bool {
+				return slices.EqualFunc(r.shapes, other.shapes, tensor.Shape.Equal)
+			}) {
+				list = append(list, r)
+			}
+		}
+	}
+	return list, nil
+}
+
+// maybeShapeTensor is true for an input whose values may be dimensions, which zeros would not do for.
+func maybeShapeTensor(in port) bool {
+	return (in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64) && len(in.Shape) <= 1 && in.Shape.Len() >= 0
+}
+
+// example returns a request without data, or nil if a dimension is unknown or the profile does not take the bucket.
+func (m *model) example(profile, bucket int) *request {
+	r := &request{bucket: bucket}
+	for i, in := range m.inputs {
+		shape, length := slices.Clone(in.Shape), int64(m.length(bucket))
+		if len(m.ranges) > 0 {
+			allowed := m.ranges[profile][i]
+			if shape = slices.Clone(allowed.Opt); in.axis > 0 && (length < allowed.Min[in.axis] || length > allowed.Max[in.axis]) {
+				return nil
+			}
+		}
+		if in.axis > 0 {
+			shape[in.axis] = length
+		}
+		if m.joining() {
+			shape[0] = 1
+		}
+		if shape == nil || shape.Len() < 0 {
+			return nil
+		}
+		r.shapes = append(r.shapes, shape)
+	}
+	if m.joining() && m.room(r.shapes, bucket) == 0 {
+		return nil
+	}
+	return r
+}
+
+// probe runs batches of two sizes, once in the model's life, and stops batching unless the first
+// axis of each output follows and no other does. Declared shapes cannot show that, and a check
+// of each batch is not enough: an output of [length, batch] passes it when the two are equal.
+func (m *model) probe(ctx context.Context, x *instance, r *request) error {
+	m.probing <- struct{}{}
+	defer func() { <-m.probing }()
+	if m.probed.Load() {
+		return nil
+	}
+	shapes, bucket := r.shapes, r.bucket
+	sizes := slices.Compact([]int{m.room(shapes, bucket), m.size(shapes, bucket, 1)})
+	if len(sizes) == 1 && m.takes(shapes, bucket, sizes[0]-1) {
+		sizes = append(sizes, sizes[0]-1)
+	}
+	var before []tensor.Shape
+	for _, size := range sizes {
+		c, err := x.rehearse(ctx, r, size, false)
+		if err != nil {
+			return err
+		}
+		reason := ""
+		for i, out := range x.outputs {
+			if len(before) == i {
+				before = append(before, slices.Clone(out.shape))
+			}
+			if !x.hasRows(i) || len(before[i]) == 0 || !out.shape[1:].Equal(before[i][1:]) {
+				reason = fmt.Sprintf("the output %q has the shape %v for %d rows, so it is not one row for each", m.outputs[i].Name, out.shape, size)
+			}
+		}
+		c.Release()
+		if reason != "" {
+			m.stopJoining(reason)
+			break
+		}
+	}
+	m.probed.Store(true)
+	return nil
+}
