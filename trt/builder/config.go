@@ -36,8 +36,8 @@ type Config struct {
 	Ranges map[string]float32
 	// Calibrator finds the ranges from sample inputs.
 	Calibrator *Calibrator
-	// LayerNormFP32 keeps a power and the reduction that it feeds in float32, where
-	// FP16 would overflow. In a strongly typed network the model's types decide that.
+	// LayerNormFP32 keeps a power, the reduction that it feeds and the steps to its root in
+	// float32, where FP16 would overflow. In a strongly typed network the model's types decide that.
 	LayerNormFP32 bool
 	// FP32Layers names layers to keep in float32. A layer is named after its ONNX node.
 	FP32Layers []string

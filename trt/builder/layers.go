@@ -104,16 +104,29 @@ func (j *job) planPins() (steps []func()) {
 
 // findLayerNorms chooses each power that feeds a reduction, and that reduction.
 // The parser puts other layers between the two, so their order says nothing.
+// A variance is as large as the squares, so the steps to its root are chosen too.
 func (j *job) findLayerNorms(layers []layer, chosen map[native.Ptr]bool) {
 	powers := map[native.Ptr]native.Ptr{} // by their output
+	const toRoot = 3                      // a division, an epsilon and the root
+	stepsLeft := map[native.Ptr]int{}     // by the tensor that holds a variance
 	for _, l := range layers {
 		switch {
-		case l.is("ELEMENTWISE"):
-			if elementWiseOperation.Call(j.c, l.ptr) == j.c.Enum("ElementWiseOperation", "kPOW") && j.computesFloats(l) {
+		case l.is("ELEMENTWISE", "UNARY") && j.computesFloats(l):
+			power := l.is("ELEMENTWISE") && elementWiseOperation.Call(j.c, l.ptr) == j.c.Enum("ElementWiseOperation", "kPOW")
+			if power {
 				powers[l.outputs[0]] = l.ptr
+			}
+			for _, in := range l.inputs {
+				if stepsLeft[in] == 0 {
+					continue
+				}
+				if chosen[l.ptr] = true; !power && !l.is("UNARY") {
+					stepsLeft[l.outputs[0]] = stepsLeft[in] - 1
+				}
 			}
 		case l.is("REDUCE") && powers[l.inputs[0]] != 0:
 			chosen[powers[l.inputs[0]]], chosen[l.ptr] = true, true
+			stepsLeft[l.outputs[0]] = toRoot
 		}
 	}
 }
