@@ -14,7 +14,7 @@ enum {
   OP_IDENTITY, OP_ADD, OP_SUB, OP_MUL, OP_DIV, OP_NEG, OP_ABS, OP_RELU, OP_MATMUL, OP_GEMM, OP_CAST, OP_CONSTANT,
   OP_GATHER, OP_RESHAPE, OP_SHAPE, OP_NONZERO, OP_SOFTMAX, OP_REDUCESUM, OP_POW,
   OP_REDUCEMAX, OP_FLATTEN, OP_QUANTIZE, OP_DEQUANTIZE,
-  OP_PLUGIN, // Any operator with a registered creator. It copies its first input.
+  OP_PLUGIN, // Any operator with a registered creator. It copies its first input or, if named SwapHalves..., swaps its halves.
 };
 enum { MAX_RANK = 8 };
 
@@ -42,6 +42,7 @@ typedef struct {
   int32_t op, nin, in[3], out;
   int32_t index; // In the file.
   int32_t axis, to, trans_a, trans_b, keep_dims, noop, allow_zero, start, end, flatten;
+  int32_t swap, workspace; // Of a plugin.
   float alpha, beta;
   Shape axes;
 } Operation;

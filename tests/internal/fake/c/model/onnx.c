@@ -224,6 +224,7 @@ static bool read_attribute(Reader *r, Bytes a, Node *node) {
   int32_t n = wide > INT32_MAX ? INT32_MAX : wide < -INT32_MAX ? -INT32_MAX : (int32_t)wide;
   if (o->op == OP_CONSTANT) return read_constant(r, name, a, &r->m->values[o->out]);
   if (equals(name, "axis")) o->axis = n;
+  if (equals(name, "workspace")) o->workspace = n;
   if (equals(name, "start")) o->start = n;
   if (equals(name, "end")) o->end = n;
   if (equals(name, "keepdims")) o->keep_dims = n;
@@ -257,6 +258,7 @@ static void read_node(Reader *r, Bytes b, int index) {
   if (o->op == OP_FLATTEN || o->op == OP_QUANTIZE || o->op == OP_DEQUANTIZE) o->axis = 1;
   if (o->op == OP_NONZERO && r->how->no_nonzero) o->op = -1;
   if (o->op < 0 && r->how->has_plugin(r->how->user, node->op_name)) o->op = OP_PLUGIN;
+  o->swap = o->op == OP_PLUGIN && !strncmp(node->op_name, "SwapHalves", strlen("SwapHalves"));
   Field f;
   int inputs = 0, outputs = 0;
   EACH(f, b, 1) if (length(f.bytes) && inputs++ < 3) o->in[o->nin++] = find(r, f.bytes);

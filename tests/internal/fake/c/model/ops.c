@@ -213,7 +213,9 @@ static long double element(const Operation *o, const Tensor *a, const Tensor *b,
 
 static void compute(const Operation *o, const Tensor *a, const Tensor *b, const Tensor *c, Tensor *y) {
   int64_t n = volume(&y->shape);
-  if (o->op == OP_IDENTITY || o->op == OP_PLUGIN || o->op == OP_RESHAPE) {
+  if (o->swap) {
+    for (int64_t i = 0; i < n; i++) put(y->type, y->data, i, AT(a, (i + n / 2) % n));
+  } else if (o->op == OP_IDENTITY || o->op == OP_PLUGIN || o->op == OP_RESHAPE) {
     memcpy(y->data, a->data, byte_size(y->type, &y->shape));
   } else if (o->op == OP_MATMUL || o->op == OP_GEMM) {
     multiply(o, a, b, c, y);

@@ -165,6 +165,8 @@ static bool prepare(Builder *b, Network *n, Config *c, Plan *plan) {
   Range *calibration = RANGE(plan, c->calibration_profile ? plan->traits.profiles : 0, 0);
   if (c->calibration_profile && !resolve(b, &n->model, c->calibration_profile, 0, calibration)) return false;
   if (!choose_formats(b, n) || !calibrate(b, n, c, calibration)) return false;
+  for (const Node *node = n->model.nodes; node < n->model.nodes + n->model.nnodes; node++)
+    CHECK((size_t)node->o.workspace <= c->pools[ENUM_MemoryPoolType_kWORKSPACE], "Could not find any implementation for node %s due to insufficient workspace.", node->name);
   GpuMemory workspace = {0};
   if (!TRT_RTX && !gpu_alloc(&b->o, &workspace, b->allocator, WORKSPACE, false)) return false;
   bool finished = optimize(c);
