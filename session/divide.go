@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/fidelity"
 	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -126,7 +125,7 @@ func (p *program) askParser(ctx context.Context, candidate *onnx.Model) (v parti
 		return partition.Verdict{Supported: true}, entry.Close()
 	}
 	// These come first, since some of them crash the parser.
-	if v.Errors = fidelity.Refusals(candidate, fidelity.Limits{NoInt64: !p.lib.Has(abi.FeatureInt64)}); v.Errors != nil {
+	if v.Errors = fidelity.Refusals(candidate, fidelity.LimitsOf(p.lib.Has)); v.Errors != nil {
 		return v, nil
 	}
 	b, err := p.builder()

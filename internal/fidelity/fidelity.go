@@ -2,27 +2,38 @@
 // other than what ONNX defines. It calls no native code.
 //
 // The rules come from comparing the parsers of 8.5, 8.6 and 10.1 with ONNX's
-// operator specification. What 10.1 gets wrong is refused on all later releases.
+// operator specification. What 10.1 gets wrong is refused on all later
+// releases, unless one was seen to get it right.
 package fidelity
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/partition"
 )
 
 // Version belongs in the key of every engine. Raise it when this package starts to refuse something.
-const Version = 2
+const Version = 3
 
 // Limits are what the TensorRT in use lacks.
 type Limits struct {
 	// NoInt64 says that 64-bit integers are computed in 32 bits. The same
 	// releases have the older parser, so it also turns on the rules for that.
 	NoInt64 bool
+	// NoOpset20 says that the parser may not know the names that opset 20 brought. NoInt64 implies it.
+	NoOpset20 bool
+}
+
+// LimitsOf returns the limits of the release whose features has reports.
+func LimitsOf(has func(abi.Feature) bool) Limits {
+	// No feature marks the release of line 10 that learnt opset 20's names, so the whole line is held back.
+	return Limits{NoInt64: !has(abi.FeatureInt64), NoOpset20: has(abi.FeatureWeakTyping)}
 }
 
 // Refusals lists the nodes of a model that must be kept from TensorRT, whatever its parser says.
@@ -30,6 +41,9 @@ func Refusals(m *onnx.Model, l Limits) (refused []partition.NodeError) {
 	a := &audit{rules: []ruleSet{everyParser}, functions: map[functionKey]*function{}}
 	if l.NoInt64 {
 		a.rules, a.wide = append(a.rules, olderParser), wideConstants(m)
+	}
+	if l.NoInt64 || l.NoOpset20 {
+		a.rules = append(a.rules, beforeOpset20)
 	}
 	for _, f := range m.GetFunctions() {
 		a.functions[functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}] = &function{proto: f}
@@ -84,7 +98,7 @@ type audit struct {
 }
 
 func (a *audit) check(n node) string {
-	if reason := clampedOperand(n.NodeProto, a.wide); reason != "" {
+	if reason := cmp.Or(clampedOperand(n.NodeProto, a.wide), namesake(n)); reason != "" {
 		return reason
 	}
 	if f := a.functions[functionKey{n.GetDomain(), n.GetOpType(), n.GetOverload()}]; f != nil {
@@ -94,7 +108,7 @@ func (a *audit) check(n node) string {
 		}
 		return f.reason
 	}
-	if n.IsStandard() || n.GetDomain() == "com.microsoft" { // The parser goes by the name alone.
+	if n.IsStandard() || n.GetDomain() == "com.microsoft" {
 		for _, set := range a.rules {
 			for _, r := range set[n.GetOpType()] {
 				if reason := r(n); reason != "" {

@@ -78,11 +78,7 @@ var olderParser = byOperator(ruleSet{
 		last := map[string]int{"Clip": 1, "Dropout": 2}[n.GetOpType()]
 		return len(n.GetInput()) == last+1 && !n.given(last)
 	})},
-	"Dropout": {when("with a mask output, this TensorRT renames the model's input", func(n node) bool { return len(n.GetOutput()) > 1 && n.fed(0) })},
-	"GridSample": {when("this TensorRT takes the mode names of opset 20 for nearest", func(n node) bool {
-		mode := n.AttrString("mode", "")
-		return mode == "linear" || mode == "cubic"
-	})},
+	"Dropout":            {when("with a mask output, this TensorRT renames the model's input", func(n node) bool { return len(n.GetOutput()) > 1 && n.fed(0) })},
 	"GroupNormalization": {when("this TensorRT scales by group, and opset 21 by channel", func(n node) bool { return n.opset() >= 21 })},
 	"InstanceNormalization " + quantizers: {
 		when("this TensorRT reads float16 scales as float32", func(n node) bool { return n.dataType(1) == tensor.TypeFloat16 }),
@@ -104,6 +100,13 @@ var olderParser = byOperator(ruleSet{
 		return n.AttrInt("num_outputs", 0) > 1 && (size < 0 || size%n.AttrInt("num_outputs", 1) != 0)
 	})},
 })
+
+var beforeOpset20 = ruleSet{
+	"GridSample": {when("this TensorRT may take the mode names of opset 20 for nearest: export at opset 19 or earlier", func(n node) bool {
+		mode := n.AttrString("mode", "")
+		return mode == "linear" || mode == "cubic"
+	})},
+}
 
 const fedIndices = "its indices are an input and may be negative, which this TensorRT does not define"
 

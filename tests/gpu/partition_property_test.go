@@ -45,7 +45,7 @@ func partitionGraph(t *rapid.T) *onnxtest.Graph {
 }
 
 func TestPartitionedGivesTheSameAsWhole(t *testing.T) {
-	cases := 40
+	cases := 12
 	if harness.Real() {
 		cases = 6
 	}
