@@ -42,7 +42,7 @@ func rehearse(t *testing.T, args ...string) (r report, stdout, stderr string, st
 	require.NoError(t, err)
 	file := filepath.Join(t.TempDir(), "figures.json")
 	cmd := exec.Command(os.Args[0], append([]string{
-		"-json", file, "-rounds", "2", "-runs", "10", "-max-batch", "4", "-clients", "8", "-duration", "20ms",
+		"-json", file, "-rounds", "2", "-runs", "10", "-max-batch", "4", "-clients", "8", "-duration", "20ms", "-pool-bucket", "5",
 	}, args...)...)
 	cmd.Env = append(os.Environ(), asCommand+"=1", "PURETRT_LIB_PATH="+dirs.Path(), "PURETRT_LINE=", "PURETRT_TEST_MODELS=", "PURETRT_CACHE_DIR="+t.TempDir())
 	var out, log bytes.Buffer
@@ -112,16 +112,21 @@ func TestEveryRow(t *testing.T) {
 	assert.Subset(t, rows, []string{
 		"MLP, 8.6.1; Bindings.Run; ≤ 0.65",
 		"MLP, 10.16.1; Bindings.Run; ≤ 0.90",
+		"MLP, 8.6.1; Session.RunInto; ≤ 0.90",
+		"MLP, 10.16.1; Session.Run; ≤ 0.65",
+		"MiniLM FP16, 8.6.1; warm session.Open and Prepare; ≤ 1.50",
+		"MiniLM FP16, 8.6.1; Pool.Run, 8 goroutines; ≥ 0.85",
+		"ResNet-50 FP16, 8.6.1; Pool.RunInto, 8 goroutines; ≥ 0.85",
 		"MiniLM FP16, 8.6.1; Bindings.Run; ≤ 1.02",
 		"ResNet-50 FP16, 8.6.1; Bindings.Run; ≤ 1.02",
 	})
 }
 
 func TestWrongResultGivesNoFigure(t *testing.T) {
-	r, stdout, _, status := rehearse(t, "-models", toyModels(t, 1.1), "-rows", "minilm,resnet50")
+	r, stdout, _, status := rehearse(t, "-models", toyModels(t, 1.1), "-rows", "minilm,resnet50,open,pool-minilm,pool-resnet50")
 	assert.Equal(t, 1, status)
 	assert.Empty(t, r.Rows)
-	assert.Equal(t, 2, strings.Count(stdout, "wrong result"), stdout)
+	assert.Equal(t, 5, strings.Count(stdout, "wrong result"), stdout)
 }
 
 func TestUsage(t *testing.T) {

@@ -168,7 +168,11 @@ func (b *bench) mlp(ctx context.Context, p *plan) (err error) {
 	if err != nil {
 		return err
 	}
-	ours := []*caller{c.bindings}
+	runInto, run, err := sessionCallers(ctx, p, &open)
+	if err != nil {
+		return err
+	}
+	ours := []*caller{c.bindings, runInto, run}
 	theirs, targets := []*caller{c.plain, c.graph}, []float64{0.65, 0.90}
 	if p.portable {
 		if python, err := b.startPython(p); err != nil {
@@ -189,7 +193,7 @@ func (b *bench) mlp(ctx context.Context, p *plan) (err error) {
 			b.report.compare(p.title, our, their, targets[i])
 		}
 	}
-	return b.allocations(p, ours...)
+	return b.allocations(p, c.bindings, runInto)
 }
 
 func (b *bench) inPlace(ctx context.Context, p *plan) (err error) {

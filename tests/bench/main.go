@@ -43,6 +43,7 @@ var groups = []group{
 	{"mlp-10", "mlp-portable", (*bench).mlp},
 	{"minilm", "minilm", (*bench).inPlace},
 	{"resnet50", "resnet50", (*bench).inPlace},
+	{"open", "minilm", (*bench).warmOpen},
 	{"pool-resnet50", "resnet50-batched", (*bench).throughput},
 	{"pool-minilm", "minilm-batched", (*bench).throughput},
 }
@@ -55,6 +56,11 @@ type Settings struct {
 	MaxBatch int           `json:"max_batch"`
 	Clients  int           `json:"clients"`
 	Duration time.Duration `json:"duration_ns"`
+	// The pool's options.
+	PoolBatch     int           `json:"pool_batch"`
+	PoolInstances int           `json:"pool_instances"`
+	PoolDelay     time.Duration `json:"pool_delay_ns"`
+	PoolBucket    int           `json:"pool_bucket"`
 }
 
 type bench struct {
@@ -99,6 +105,10 @@ func parseFlags() *bench {
 	f.IntVar(&b.MaxBatch, "max-batch", 128, "the largest batch of the throughput rows")
 	f.IntVar(&b.Clients, "clients", 256, "goroutines that send requests to the pool")
 	f.DurationVar(&b.Duration, "duration", 500*time.Millisecond, "the length of a turn in the throughput rows")
+	f.IntVar(&b.PoolBatch, "pool-batch", 64, "the pool's MaxBatch, or -max-batch if that is less")
+	f.IntVar(&b.PoolInstances, "pool-instances", 0, "the pool's Instances; 0 is its default")
+	f.DurationVar(&b.PoolDelay, "pool-delay", 0, "the pool's MaxDelay; 0 is its default")
+	f.IntVar(&b.PoolBucket, "pool-bucket", 32, "the pool pads sentences to a multiple of this many tokens")
 	f.StringVar(&b.buildPlan, "child-build", "", "internal: build this plan")
 	f.StringVar(&b.openPlan, "child-open", "", "internal: time the opening of this plan's model")
 	_ = f.Parse(os.Args[1:])
@@ -109,8 +119,8 @@ func parseFlags() *bench {
 			problem = fmt.Sprintf("-rows has %q, which is none of %s", name, strings.Join(names, ", "))
 		}
 	}
-	if min(b.jobs, b.Rounds, b.Runs, b.MaxBatch, b.Clients) < 1 || b.Duration <= 0 {
-		problem = "-jobs, -rounds, -runs, -max-batch, -clients and -duration must be above 0"
+	if min(b.jobs, b.Rounds, b.Runs, b.MaxBatch, b.Clients, b.PoolBatch, b.PoolBucket) < 1 || b.Duration <= 0 {
+		problem = "-jobs, -rounds, -runs, -max-batch, -clients, -duration, -pool-batch and -pool-bucket must be above 0"
 	}
 	if f.NArg() > 0 {
 		problem = fmt.Sprintf("unexpected argument %q; see -help", f.Arg(0))
@@ -119,10 +129,14 @@ func parseFlags() *bench {
 		fmt.Fprintln(os.Stderr, "bench:", problem)
 		os.Exit(2)
 	}
+	b.PoolBatch = min(b.PoolBatch, b.MaxBatch)
 	return b
 }
 
 func (b *bench) run(ctx context.Context) (err error) {
+	if b.openPlan != "" {
+		return b.timeOpen(ctx, b.openPlan)
+	}
 	if err := b.start(); err != nil {
 		return err
 	}

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tensor/npy"
 	"github.com/puretrt/puretrt/tests"
 	"github.com/puretrt/puretrt/trt"
-	"github.com/puretrt/puretrt/trt/builder"
 )
 
 const shortestSentence = 8
@@ -27,12 +27,12 @@ const shortestSentence = 8
 // plan is a model built in one way. Batch 1 and the throughput range are separate plans: TensorRT tunes
 // the profiles of one plan in turn, while plans build side by side.
 type plan struct {
-	title, model, path string
-	lib                *trt.Library // It runs the plan.
-	sample             sample
-	profile            map[string]trt.Range
-	fp16, sentences    bool
-	portable           bool // It is version compatible.
+	name, title, model, path string
+	lib                      *trt.Library // It runs the plan.
+	sample                   sample
+	profile                  map[string]trt.Range
+	fp16, sentences          bool
+	portable                 bool // It is version compatible.
 }
 
 // plan describes a plan that a group names. An error says what the host lacks.
@@ -46,6 +46,7 @@ func (b *bench) plan(name string) (p *plan, err error) {
 	if err != nil {
 		return nil, err
 	}
+	p.name = name
 	if variant == "batched" {
 		name += fmt.Sprint(b.MaxBatch)
 	}
@@ -166,23 +167,20 @@ func (b *bench) build(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	bld, err := builder.New(b.lib, nil)
+	built, _, err := session.Build(ctx, p.model, b.buildOptions(p))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = bld.Close() }()
-	network, err := bld.ParseFile(p.model, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = network.Close() }()
-	cfg := &builder.Config{OptimizationLevel: &b.Level, FP16: p.fp16, VersionCompatible: p.portable}
+	return built.Save(p.path)
+}
+
+// buildOptions keep the engine cache in the folder of plans, where the warm Open finds it.
+func (b *bench) buildOptions(p *plan) *session.Options {
+	opts := &session.Options{Library: b.lib, AllowHostCode: p.portable}
+	opts.Build = session.BuildOptions{OptimizationLevel: &b.Level, FP16: p.fp16, VersionCompatible: p.portable}
+	opts.EngineCache.Dir = filepath.Join(b.plans, "cache")
 	if p.profile != nil {
-		cfg.Profiles = []builder.Profile{p.profile}
+		opts.Profiles = []map[string]trt.Range{p.profile}
 	}
-	built, err := bld.Build(ctx, network, cfg)
-	if err != nil {
-		return err
-	}
-	return errors.Join(built.Save(p.path), built.Close())
+	return opts
 }

@@ -22,6 +22,7 @@ type report struct {
 	Settings  Settings `json:"settings"`
 	Rows      []row    `json:"rows"`
 	Sweep     []peak   `json:"native_sweep,omitempty"`
+	Notes     []string `json:"notes,omitempty"`
 	Skipped   []string `json:"skipped,omitempty"`
 	Failed    []string `json:"failed,omitempty"`
 }
@@ -106,6 +107,11 @@ func (r *report) uses(lib *trt.Library) {
 	}
 }
 
+func (r *report) note(format string, args ...any) {
+	log.Printf(format, args...)
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
 func (r *report) skip(what string, why error) {
 	log.Printf("SKIPPED %s: %v", what, why)
 	r.Skipped = append(r.Skipped, fmt.Sprintf("%s: %v", what, why))
@@ -138,6 +144,9 @@ func (r *report) markdown() string {
 	}
 	for _, x := range r.Rows {
 		lines = append(lines, x.String())
+	}
+	for _, s := range r.Notes {
+		lines = append(lines, "", s)
 	}
 	for _, s := range r.Skipped {
 		lines = append(lines, "", "SKIPPED "+s)

@@ -3,13 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/puretrt/puretrt/tensor"
@@ -160,61 +157,6 @@ func (b *bench) throughput(ctx context.Context, p *plan) (err error) {
 	if err := native.setup(best.Streams, batch, engine.Inputs()); err != nil {
 		return err
 	}
-	serve, err := b.openPool(ctx, p, &open)
-	if errors.Is(err, errors.ErrUnsupported) {
-		b.report.skip(fmt.Sprintf("the pool beside %+v", best), err)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if _, _, err := b.drive(ctx, serve, t.requests, 2*b.Duration); err != nil { // Warming up.
-		return err
-	}
-
-	var ours, theirs []float64
-	var latencies []time.Duration
-	for range b.Rounds {
-		rate, err := native.perSecond(best, batch, b.Duration)
-		if err != nil {
-			return err
-		}
-		theirs = append(theirs, rate)
-		rate, times, err := b.drive(ctx, serve, t.requests, b.Duration)
-		if err != nil {
-			return err
-		}
-		ours, latencies = append(ours, rate), append(latencies, times...)
-	}
-	b.report.add(ratioRow(p.title, "a second",
-		figure{fmt.Sprintf("Pool.Run, %d goroutines", b.Clients), percentile(ours, 0.5), percentile(latencies, 0.99)},
-		figure{Caller: fmt.Sprintf("native peak, batch %d on %d streams", best.Batch, best.Streams), Value: percentile(theirs, 0.5)},
-	).atLeast(0.85))
-	return nil
-}
-
-type serveFunc func(context.Context, tensor.Map) (tensor.Map, error)
-
-// drive has each client send one request after another. It returns the requests done in a second, and their latencies.
-func (b *bench) drive(ctx context.Context, serve serveFunc, requests []sample, d time.Duration) (float64, []time.Duration, error) {
-	times, errs := make([][]time.Duration, b.Clients), make([]error, b.Clients)
-	var wg sync.WaitGroup
-	start := time.Now()
-	for client := range b.Clients {
-		wg.Go(func() {
-			random := rand.New(rand.NewPCG(uint64(client), 0))
-			for first := true; errs[client] == nil && (first || time.Since(start) < d); first = false {
-				s := requests[random.IntN(len(requests))]
-				before := time.Now()
-				outputs, err := serve(ctx, s.inputs)
-				times[client] = append(times[client], time.Since(before))
-				if err == nil {
-					err = s.checkMap(outputs, !first)
-				}
-				errs[client] = err
-			}
-		})
-	}
-	wg.Wait()
-	elapsed, all := time.Since(start), slices.Concat(times...)
-	return float64(len(all)) / elapsed.Seconds(), all, cmp.Or(errs...)
+	return b.poolRows(ctx, p, t.requests, fmt.Sprintf("native peak, batch %d on %d streams", best.Batch, best.Streams),
+		func() (float64, error) { return native.perSecond(best, batch, b.Duration) })
 }
