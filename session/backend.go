@@ -69,8 +69,8 @@ func (b *backend) start(pick trt.Options, run bool) error {
 			return fmt.Errorf("trt_extra_plugin_lib_paths: %w", err)
 		}
 	}
-	if !run {
-		return nil
+	if err := b.require(o.Build.DLA.Enable, "trt_dla_enable", abi.FeatureDLA); err != nil || !run {
+		return err
 	}
 	var err error
 	b.runtime, err = b.lib.NewRuntime(b.runtimeOptions())
@@ -119,9 +119,19 @@ func (b *backend) builder() (_ *builder.Builder, err error) {
 	if b.noBuilder != nil {
 		return nil, b.noBuilder
 	}
-	if o := &b.options; b.made == nil {
-		b.made, err = builder.New(b.lib, &builder.Options{Device: o.Device, Logger: o.Logger, Verbose: o.Build.DetailedLog})
+	if b.made != nil {
+		return b.made, nil
 	}
+	o := &b.options
+	options := &builder.Options{Device: o.Device, Logger: o.Logger, Verbose: o.Build.DetailedLog}
+	if o.Allocator != nil {
+		// An allocator serves one target, and that is the runtime.
+		if options.Allocator, err = o.Allocator.Share(); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, options.Allocator.Close()) }()
+	}
+	b.made, err = builder.New(b.lib, options)
 	return b.made, err
 }
 

@@ -18,7 +18,7 @@ type Plan []byte
 // WriteTo implements [io.WriterTo].
 func (p Plan) WriteTo(w io.Writer) (int64, error) { return bytes.NewReader(p).WriteTo(w) }
 
-// Save writes the plan to a file, creating its folders. The file appears whole or not at all.
+// Save writes the plan to a file, which appears whole or not at all.
 func (p Plan) Save(path string) error { return savefile.Write(path, p) }
 
 // Build makes one plan of a whole ONNX model, or takes it from the engine cache,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -98,7 +99,10 @@ func (p *program) dumpPartitions() error {
 		if err != nil {
 			return err
 		}
-		if err := saveModel(m, path); err != nil {
+		if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
+			err = saveModel(m, path)
+		}
+		if err != nil {
 			return fmt.Errorf("trt_dump_subgraphs: %w", err)
 		}
 		st.update(func(r *Partition) { r.Dump = path })

@@ -36,7 +36,8 @@ type Options struct {
 	// Stream, if not nil, carries all copies and inference (user_compute_stream), one run
 	// at a time. It must belong to Device, and the caller still closes it.
 	Stream *cuda.Stream
-	// Allocator, if not nil, supplies the GPU memory that TensorRT asks for. The caller still closes it.
+	// Allocator, if not nil, supplies the GPU memory that TensorRT asks for. It serves one
+	// session at a time, whose builds use a [trt.Allocator.Share] of it. The caller still closes it.
 	Allocator *trt.Allocator
 	// Logger gets the session's and TensorRT's messages. Nil sends warnings and errors to [slog.Default].
 	Logger *slog.Logger

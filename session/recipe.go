@@ -39,7 +39,6 @@ func (p *program) writeRecipe(m *onnx.Model, sum digest) (err error) {
 		p.require(o.BF16 && !p.lib.Has(abi.FeatureStrongTyping), "trt_bf16_enable", abi.FeatureBF16Flag),
 		p.require(o.StripWeights, "trt_weight_stripped_engine_enable", abi.FeatureWeightStripping),
 		p.require(o.VersionCompatible, "version_compatible", abi.FeatureVersionCompatible),
-		p.require(o.DLA.Enable, "trt_dla_enable", abi.FeatureDLA),
 	)
 	switch {
 	case err != nil:
@@ -48,6 +47,9 @@ func (p *program) writeRecipe(m *onnx.Model, sum digest) (err error) {
 		return fmt.Errorf("trt_fp16_enable and trt_bf16_enable are both set, and on line %s a graph is given one type: choose one", p.lib.Version().Line)
 	case o.BF16 && p.gpu != nil && p.gpu.Major < 8:
 		return fmt.Errorf("trt_bf16_enable needs an Ampere or later GPU, which the %s is not: use trt_fp16_enable: %w", p.gpu.Name, errors.ErrUnsupported)
+	case o.HardwareCompatible && p.lib.Has(abi.FeatureHardwareCompatible) && !p.lib.Has(abi.FeatureComputeCapabilities) && (p.gpu.Major < 8 || p.capability() == "87"):
+		// The builder refuses too, but an engine from another GPU may be in the cache.
+		return fmt.Errorf("trt_engine_hw_compatible needs an Ampere or later GPU other than Jetson Orin, which the %s is not: leave the option out: %w", p.gpu.Name, errors.ErrUnsupported)
 	case o.LayerNormFP32 && !o.FP16 && !o.BF16:
 		p.note("trt_layer_norm_fp32_fallback has nothing to do: without FP16 or BF16, layer norms keep the model's types")
 	}
@@ -192,8 +194,8 @@ var optionOf = [][2]string{
 	{"Config.Ranges", "trt_int8_calibration_table_name"},
 	{"Config.DLA: there is no core", "trt_dla_core"},
 	{"Config.DLA", "trt_dla_enable"},
-	{"ParseOptions.DLAAsymmetricQuantization", "trt_dla_enable_uint8_asymmetric_quantization"},
-	{"ParseOptions.AdjustForDLA", "trt_dla_adjust_for_dla"},
+	{"kENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA", "trt_dla_enable_uint8_asymmetric_quantization"},
+	{"kADJUST_FOR_DLA", "trt_dla_adjust_for_dla"},
 	{": profile ", "trt_profile_min_shapes, trt_profile_opt_shapes and trt_profile_max_shapes"},
 }
 

@@ -59,7 +59,7 @@ type Report struct {
 	Lanes int `json:"lanes"`
 	// ScratchBytes is the GPU memory that all lanes hold for the engines' intermediate results.
 	ScratchBytes int64 `json:"scratch_bytes"`
-	// TimingCache is the file of kernel timings that builds use.
+	// TimingCache is the file of kernel timings that builds use or, on TensorRT for RTX, the folder of compiled kernels.
 	TimingCache string `json:"timing_cache,omitempty"`
 	// Notes say what stepped aside or fell back, and why.
 	Notes []string `json:"notes,omitempty"`
@@ -136,7 +136,7 @@ func (s *Session) Report() Report {
 }
 
 func (p *program) report() Report {
-	r := Report{Path: p.path, Kind: p.kind, Device: int(p.options.Device), TimingCache: p.caches.timing}
+	r := Report{Path: p.path, Kind: p.kind, Device: int(p.options.Device), TimingCache: cmp.Or(p.caches.timing, p.caches.kernels)}
 	if p.lib != nil {
 		r.Line, r.Version, r.Library = p.lib.Version().Line, p.lib.Version().String(), p.lib.File().Path
 	}

@@ -115,7 +115,7 @@ func (b *bindings) proveCapturable(c *native.Call) error {
 }
 
 func errUncapturable(reason string) error {
-	return fmt.Errorf("CUDA graphs are required, and this engine cannot be captured (%s): leave the choice automatic", reason)
+	return fmt.Errorf("CUDA graphs are required, and this engine cannot be captured (%s): leave the choice automatic (in a session, leave trt_cuda_graph_enable out)", reason)
 }
 
 // capture records the run as a graph. A failure is an error only if graphs are required.
