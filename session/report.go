@@ -189,15 +189,15 @@ func (st *step) describe() Partition {
 	return d
 }
 
-func (d *Partition) describe(meta engineMeta) {
+func (p *Partition) describe(meta engineMeta) {
 	// Through JSON, so that the report shares nothing with the session.
 	if data, err := json.Marshal(meta); err == nil {
 		meta = engineMeta{}
 		_ = json.Unmarshal(data, &meta) // it was just written
 	}
-	if d.Settings, d.Rewrite = meta.Settings, meta.Rewrite; d.Settings != nil {
-		for _, profile := range d.Settings.Profiles {
-			d.Profiles = append(d.Profiles, profile)
+	if p.Settings, p.Rewrite = meta.Settings, meta.Rewrite; p.Settings != nil {
+		for _, profile := range p.Settings.Profiles {
+			p.Profiles = append(p.Profiles, profile)
 		}
 	}
 }
