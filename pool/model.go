@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
 )
 
 // backend is a session, or a stand-in for one in tests.
@@ -77,6 +78,9 @@ func (m *model) stopJoining(reason string) {
 // start warms up the backends and begins to serve.
 func (m *model) start(ctx context.Context) error {
 	if err := m.warmUp(ctx); err != nil {
+		if len(m.options.WarmUp) == 0 && errors.Is(err, trt.ErrInput) {
+			err = fmt.Errorf("%w: if the model cannot run on zeros, set WarmUp or NoWarmUp", err)
+		}
 		return fmt.Errorf("warm up: %w", err)
 	}
 	var slots [][]*slot

@@ -1,0 +1,167 @@
+package fake_test
+
+import (
+	"context"
+	"log/slog"
+	"runtime/pprof"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/ort/orttest"
+	"github.com/puretrt/puretrt/pool"
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/internal/fake"
+	"github.com/puretrt/puretrt/tests/internal/harness"
+)
+
+// poolNegating opens a pool, with an empty cache, whose model negates rows of the given length.
+func poolNegating(t *testing.T, g *harness.Target, length any, o pool.Options) *pool.Pool {
+	o.Session.Library, o.Session.Logger = g.Lib, slog.New(slog.DiscardHandler)
+	o.Session.EngineCache = session.EngineCacheOptions{Dir: t.TempDir()}
+	model := onnxtest.New().Input("x", tensor.TypeFloat32, "N", length).Node("Neg", "x", "y").Output("y", tensor.TypeFloat32, "N", length)
+	return harness.Open(pool.Open(t.Context(), model.File(t), &o))(t)
+}
+
+// poolNegate sends one row, and checks the answer if there is one.
+func poolNegate(ctx context.Context, t *testing.T, p *pool.Pool, v int) error {
+	out, err := p.Run(ctx, tensor.Map{"x": tensor.Of([]float32{float32(v), 1}, 1, 2)})
+	if err == nil {
+		assert.Equal(t, []float64{float64(-v), -1}, harness.Floats(t, out["y"]))
+	}
+	return err
+}
+
+func poolLoad(t *testing.T, p *pool.Pool, callers, each int) {
+	var wg sync.WaitGroup
+	for caller := range callers {
+		wg.Go(func() {
+			for i := range each {
+				assert.NoError(t, poolNegate(t.Context(), t, p, caller*each+i))
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func poolBuilds() int {
+	return fake.Calls("buildSerializedNetwork") + fake.Calls("buildSerializedNetworkToStream")
+}
+
+func TestPoolBuildsOnceForEachModelOfGPU(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		for builds := 1; builds <= 2; builds++ {
+			fake.Reset()
+			if builds == 2 {
+				fake.SetDevice(1, "Other GPU", 8, 9)
+			}
+			var rows [2]atomic.Int64
+			p := poolNegating(t, g, 2, pool.Options{MaxBatch: 8, Devices: []cuda.Device{0, 1}, OnBatch: func(b pool.Batch) {
+				rows[b.Device].Add(int64(b.Rows))
+			}})
+			assert.Equal(t, builds, poolBuilds())
+			fake.SetKernelDelay(time.Millisecond)
+			poolLoad(t, p, 40, 10)
+			assert.Equal(t, builds, poolBuilds(), "no request calls for a build")
+			assert.Positive(t, rows[0].Load())
+			assert.Positive(t, rows[1].Load())
+			require.NoError(t, p.Close())
+		}
+	})
+}
+
+func TestPoolIsWarmAfterOpen(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		p := poolNegating(t, g, "L", pool.Options{MaxBatch: 32, Buckets: pool.Buckets{
+			Lengths: []int{1, 4, 8}, Inputs: map[string]pool.Padding{"x": {}}, Outputs: map[string]int{"y": 1},
+		}})
+		costly := []string{"cudaMalloc", "cudaHostAlloc", "cudaStreamBeginCapture"}
+		assert.Positive(t, fake.Calls(costly[0])*fake.Calls(costly[1]))
+		fake.Reset()
+		fake.SetKernelDelay(time.Millisecond)
+		for _, callers := range []int{1, 3, 9, 30, 128} {
+			poolLoad(t, p, callers, 3)
+		}
+		for _, name := range costly {
+			assert.Zero(t, fake.Calls(name), name)
+		}
+	})
+}
+
+func TestPoolWithUnknownShapesBuildsOnlyAtFirst(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		p := poolNegating(t, g, "L", pool.Options{MaxBatch: 16})
+		assert.Zero(t, poolBuilds())
+		poolLoad(t, p, 1, 1)
+		builds := poolBuilds()
+		fake.SetKernelDelay(time.Millisecond)
+		poolLoad(t, p, 40, 5)
+		assert.Equal(t, builds, poolBuilds())
+		assert.Less(t, p.Stats().Batches, int64(100))
+	})
+}
+
+func TestPoolWaitersHoldNoThreadAndLeavePromptly(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		const callers = 500
+		p := poolNegating(t, g, 2, pool.Options{MaxBatch: 4, Instances: 2})
+		fake.SetKernelDelay(2 * time.Second)
+		threads := pprof.Lookup("threadcreate").Count()
+		ctx, cancel := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		for i := range callers {
+			wg.Go(func() { assert.ErrorIs(t, poolNegate(ctx, t, p, i), context.Canceled) })
+		}
+		assert.Eventually(t, func() bool { return p.Stats().Queued >= callers-8 }, time.Second, time.Millisecond)
+		assert.Less(t, pprof.Lookup("threadcreate").Count()-threads, callers/5)
+		cancel()
+		wg.Wait()
+		assert.Equal(t, 2, p.Stats().Running, "the GPU is still at work")
+		fake.SetKernelDelay(0)
+		poolLoad(t, p, 8, 2)
+	})
+}
+
+func TestPoolSurvivesAFailureAndReportsAFatalOne(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		p := poolNegating(t, g, 2, pool.Options{MaxBatch: 4})
+		fake.Fail("cudaGraphLaunch", 0, 2)
+		fake.Fail("enqueueV3", 0, 1)
+		assert.Error(t, poolNegate(t.Context(), t, p, 1))
+		fake.Reset()
+		assert.NoError(t, p.Err())
+		poolLoad(t, p, 8, 2)
+
+		fake.SetFatal(700)
+		assert.ErrorIs(t, poolNegate(t.Context(), t, p, 1), cuda.ErrFatal)
+		fake.SetFatal(0)
+		assert.ErrorIs(t, p.Err(), cuda.ErrFatal)
+		assert.ErrorIs(t, poolNegate(t.Context(), t, p, 1), cuda.ErrFatal)
+	})
+}
+
+func TestPoolLeavesNothingWhenADeviceIsMissing(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		_, err := pool.Open(t.Context(), harness.File(t, "mlp.onnx"), &pool.Options{Session: session.Options{Library: g.Lib}, Devices: []cuda.Device{0, 5}})
+		assert.ErrorContains(t, err, "on GPU 5")
+	})
+}
+
+func TestPoolBatchesOnTheFallback(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		orttest.Require(t)
+		o := pool.Options{MaxBatch: 8, Session: session.Options{Fallback: true, Partition: session.PartitionOptions{ExcludeOps: []string{"Neg"}}}}
+		p := poolNegating(t, g, 2, o)
+		poolLoad(t, p, 32, 10)
+		assert.Zero(t, poolBuilds())
+		assert.Equal(t, 8, p.Stats().MaxBatch)
+	})
+}
