@@ -5,6 +5,7 @@ package loader
 import (
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -38,8 +39,8 @@ func callInt32(fn uintptr) int32 {
 	return int32(r)
 }
 
-// redirectedDlopen returns a C function that is dlopen, except that it opens path when asked for name.
-func redirectedDlopen(name, path string) (uintptr, error) {
+// redirectedDlopen returns a C function that is dlopen, except that it opens path when asked for one of names.
+func redirectedDlopen(path string, names ...string) (uintptr, error) {
 	system, err := dlsym(purego.RTLD_DEFAULT, "dlopen")
 	if err != nil {
 		return 0, err
@@ -49,7 +50,7 @@ func redirectedDlopen(name, path string) (uintptr, error) {
 		return 0, err
 	}
 	return purego.NewCallback(func(file *byte, mode int32) uintptr {
-		if file != nil && cString(file) == name {
+		if file != nil && slices.Contains(names, cString(file)) {
 			file = target
 		}
 		handle, _, _ := purego.SyscallN(system, uintptr(unsafe.Pointer(file)), uintptr(mode))

@@ -19,7 +19,7 @@ func dlopen(string, bool) (uintptr, error) { return 0, available() }
 
 func callInt32(uintptr) int32 { return 0 }
 
-func redirectedDlopen(_, _ string) (uintptr, error) { return 0, available() }
+func redirectedDlopen(string, ...string) (uintptr, error) { return 0, available() }
 
 func dlsym(uintptr, string) (uintptr, error) { return 0, available() }
 

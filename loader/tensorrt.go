@@ -101,12 +101,16 @@ func (f File) companion(core *Library, stem string) (*Library, error) {
 	}
 
 	// RTX's parser opens its core library by soname, in the middle of parsing. That yields whichever
-	// release was loaded first, and releases are not compatible.
+	// release was loaded first, and releases are not compatible. For a plugin's layer it asks for the
+	// name without a version, which the wheel lacks, and aborts the process if that fails.
 	if f.Line == lineRTX && core.soname != "" {
+		const unversioned = "libtensorrt_rtx.so"
 		if first, err := dlopen(core.soname, false); err != nil || first != core.handle {
-			if o.dlopen, err = redirectedDlopen(core.soname, core.path); err != nil {
+			if o.dlopen, err = redirectedDlopen(core.path, core.soname, unversioned); err != nil {
 				return nil, fmt.Errorf("bind %s to %s while another release is loaded: %w", path, core.path, err)
 			}
+		} else {
+			_ = core.answerTo(unversioned) // Most models do not need it, so a read-only host must not stop them.
 		}
 	}
 	return open(path, o)

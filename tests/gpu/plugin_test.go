@@ -20,8 +20,8 @@ const pluginWorkspace = 4 << 20
 // One child process serves every case, since line 8's first builder is slow. Each has a plugin of its own name.
 func TestPluginLibrary(t *testing.T) {
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
-		if harness.Real() && g.Lib.Version().Line == abi.LineRTX {
-			t.Skip("SKIPPED: the test plugin is not known to work on TensorRT for RTX")
+		if v := g.Lib.Version(); harness.Real() && v.Line == abi.LineRTX && v.Major == 1 && v.Minor < 7 {
+			t.Skip("SKIPPED: the test plugin is not known to work on TensorRT for RTX before 1.7")
 		}
 		harness.Isolated(t, func() {
 			b := g.Builder(t)
