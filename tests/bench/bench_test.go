@@ -98,7 +98,7 @@ func TestEveryRow(t *testing.T) {
 	r, stdout, stderr, status := rehearse(t, args...)
 	require.Zero(t, status, stderr)
 	t.Log(stdout)
-	assert.NotContains(t, stderr, "building")
+	assert.NotContains(t, stderr, "built ")
 	assert.Contains(t, stdout, "Fake GPU")
 	assert.Contains(t, stdout, "SKIPPED NVIDIA's Python API")
 	var rows []string
