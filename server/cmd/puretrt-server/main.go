@@ -1,0 +1,160 @@
+// Command puretrt-server serves a repository of models over the Open Inference Protocol.
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	_ "google.golang.org/grpc/encoding/gzip" // for clients that compress
+
+	"github.com/puretrt/puretrt/server"
+	"github.com/puretrt/puretrt/session"
+)
+
+type command struct {
+	models, http, grpc   string
+	cert, key, tokenFile string
+	options              server.Options
+	serve                server.ServeOptions
+}
+
+func main() {
+	server.BuildMain()
+	c, err := parse(os.Args[1:])
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "puretrt-server: %v\nRun puretrt-server --help for the flags.\n", err)
+		os.Exit(2)
+	}
+	slog.SetDefault(c.options.Logger)
+	if err := c.run(); err != nil {
+		slog.Error("cannot serve", "error", err)
+		os.Exit(1)
+	}
+}
+
+func parse(args []string) (*command, error) {
+	c := &command{options: server.Options{Settings: map[string]string{}}}
+	o := &c.options
+	f := flag.NewFlagSet("puretrt-server", flag.ExitOnError)
+	f.StringVar(&c.models, "models", "", "the repository: a `folder` with NAME/VERSION/model.onnx or model.plan")
+	f.StringVar(&c.http, "http", "127.0.0.1:8000", "`address` for HTTP and /metrics; without a host it is on loopback, and empty turns it off")
+	f.StringVar(&c.grpc, "grpc", "127.0.0.1:8001", "`address` for gRPC, likewise")
+	f.BoolVar(&o.Fallback, "fallback", false, "run on the CPU, with ONNX Runtime, whatever TensorRT cannot")
+	f.Func("set", "a session option for every model, as `KEY=VALUE`; may be repeated", func(pair string) error {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return errors.New("it must be KEY=VALUE")
+		}
+		o.Settings[key] = value
+		return new(session.Options).Set(key, value)
+	})
+	f.BoolVar(&o.Control, "control", false, "let clients list, load and unload models")
+	f.DurationVar(&o.Poll, "poll", 2*time.Second, "how often to look for changes in the repository; 0 is never")
+	f.StringVar(&c.cert, "tls-cert", "", "PEM `file` with the certificate chain, to serve TLS")
+	f.StringVar(&c.key, "tls-key", "", "PEM `file` with its private key")
+	f.StringVar(&c.tokenFile, "token-file", "", "`file` with the bearer token that clients must send (default: the variable PURETRT_SERVER_TOKEN)")
+	f.Int64Var(&o.MaxBodyBytes, "max-body-bytes", 64<<20, "largest request")
+	f.Int64Var(&o.MaxTensorBytes, "max-tensor-bytes", 0, "largest input tensor (default: as --max-body-bytes)")
+	f.IntVar(&o.QueueLength, "queue-length", 1024, "requests that may wait for each model")
+	f.DurationVar(&o.Timeout, "timeout", 30*time.Second, "longest time for a request")
+	f.BoolVar(&o.BuildInProcess, "build-in-process", false, "build in the server itself, where a crash of TensorRT ends it")
+	f.DurationVar(&o.BuildTimeout, "build-timeout", time.Hour, "longest time for building a model")
+	f.DurationVar(&c.serve.DrainDelay, "drain-delay", 0, "how long to go on taking requests after SIGTERM, while not ready")
+	f.DurationVar(&c.serve.DrainTimeout, "drain-timeout", 0, "how long then to wait for requests in flight (default: as --timeout)")
+	var level slog.Level
+	f.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
+	format := f.String("log-format", "json", "json or text")
+	if err := f.Parse(args); err != nil {
+		return nil, err
+	}
+	switch {
+	case f.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q", f.Arg(0))
+	case c.models == "":
+		return nil, errors.New("--models is required")
+	case c.http == "" && c.grpc == "":
+		return nil, errors.New("--http and --grpc are both off")
+	case (c.cert == "") != (c.key == ""):
+		return nil, errors.New("give both --tls-cert and --tls-key")
+	case *format == "json":
+		o.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	case *format == "text":
+		o.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	default:
+		return nil, fmt.Errorf("--log-format is %q, and must be json or text", *format)
+	}
+	if o.Poll == 0 {
+		o.Poll = -1
+	}
+	return c, nil
+}
+
+func (c *command) run() (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	if err := c.readSecrets(); err != nil {
+		return err
+	}
+	if c.serve.HTTP, err = c.listen(c.http); err != nil {
+		return fmt.Errorf("--http: %w", err)
+	}
+	if c.serve.GRPC, err = c.listen(c.grpc); err != nil {
+		return fmt.Errorf("--grpc: %w", err)
+	}
+	s, err := server.New(c.models, &c.options)
+	if err != nil {
+		return err
+	}
+	err = s.Serve(ctx, c.serve)
+	if err := s.Close(); err != nil { // Every request has had its answer, so the exit is still a clean one.
+		slog.Warn("cannot free the models", "error", err)
+	}
+	return err
+}
+
+func (c *command) readSecrets() error {
+	c.options.Token = strings.TrimSpace(os.Getenv("PURETRT_SERVER_TOKEN"))
+	if c.tokenFile != "" {
+		data, err := os.ReadFile(c.tokenFile)
+		if err != nil {
+			return fmt.Errorf("--token-file: %w", err)
+		}
+		if c.options.Token = strings.TrimSpace(string(data)); c.options.Token == "" {
+			return fmt.Errorf("--token-file: %s is empty", c.tokenFile)
+		}
+	}
+	if c.cert != "" {
+		pair, err := tls.LoadX509KeyPair(c.cert, c.key)
+		if err != nil {
+			return fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		c.serve.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+	}
+	return nil
+}
+
+func (c *command) listen(address string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	if strings.HasPrefix(address, ":") {
+		address = "127.0.0.1" + address
+	}
+	l, err := net.Listen("tcp", address)
+	if err == nil && !l.Addr().(*net.TCPAddr).IP.IsLoopback() && c.options.Token == "" {
+		slog.Warn("listening beyond loopback without a token: anyone who can connect can use the models", "address", address)
+	}
+	return l, err
+}

@@ -1,0 +1,176 @@
+package server
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/puretrt/puretrt/server/inference"
+)
+
+// GRPCOptions returns the options for a gRPC server that [Server.RegisterGRPC] is to be used on:
+// the limit on messages, buffers and windows that suit tensors, and a codec that does not copy
+// them. The codec leaves other services' messages to protobuf. The service also works
+// without these, more slowly and with gRPC's own limit of 4 MiB.
+func (s *Server) GRPCOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.ForceServerCodecV2(newCodec()),
+		grpc.MaxRecvMsgSize(int(min(s.options.MaxBodyBytes, math.MaxInt32))),
+		// Fixed windows let a request arrive without waiting for updates, and spare the pings that would size them.
+		grpc.StaticStreamWindowSize(4 << 20),
+		grpc.StaticConnWindowSize(16 << 20),
+		// A usual answer then takes one system call.
+		grpc.WriteBufferSize(256 << 10),
+	}
+}
+
+// RegisterGRPC adds the protocol's service to a gRPC server. Interceptors see
+// every call, but the messages of ModelInfer are opaque to them.
+func (s *Server) RegisterGRPC(r grpc.ServiceRegistrar) {
+	desc := inference.GRPCInferenceService_ServiceDesc
+	desc.Methods = slices.Clone(desc.Methods)
+	for i, method := range desc.Methods {
+		if method.MethodName == "ModelInfer" {
+			desc.Methods[i].Handler = s.handleInfer
+		}
+	}
+	r.RegisterService(&desc, &service{s: s})
+}
+
+func (s *Server) authorizeCall(ctx context.Context) error {
+	if s.options.Token == "" {
+		return nil
+	}
+	return s.authorize(first(metadata.ValueFromIncomingContext(ctx, "authorization")))
+}
+
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}
+
+func (s *Server) handleInfer(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature.
+	in := &message{exchange: newExchange()}
+	if err := decode(in); err != nil {
+		return nil, err
+	}
+	handle := func(ctx context.Context, _ any) (any, error) { return s.inferMessage(ctx, in) }
+	if intercept == nil {
+		return handle(ctx, in)
+	}
+	return intercept(ctx, in, &grpc.UnaryServerInfo{Server: service, FullMethod: inference.GRPCInferenceService_ModelInfer_FullMethodName}, handle)
+}
+
+func (s *Server) inferMessage(ctx context.Context, in *message) (any, error) {
+	if err := s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	x := in.exchange
+	if !in.lean {
+		x.body = in.ProtoReflect().GetUnknown()
+	}
+	var err error
+	if int64(len(x.body)) > s.options.MaxBodyBytes {
+		err = refuse(tooLarge, "the message is larger than the limit of %d bytes", s.options.MaxBodyBytes)
+	} else if err = x.request.DecodeProto(x.body, s.options.MaxTensorBytes); err == nil {
+		err = s.infer(ctx, x)
+	}
+	s.record(x.request.Model, x.began, err)
+	if err != nil {
+		return nil, grpcError(err)
+	}
+	return in.reply(), nil
+}
+
+// service has the calls other than ModelInfer.
+type service struct {
+	inference.UnimplementedGRPCInferenceServiceServer
+	s *Server
+}
+
+func (g *service) ServerLive(context.Context, *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
+	return &inference.ServerLiveResponse{Live: g.s.Err() == nil}, nil
+}
+
+func (g *service) ServerReady(context.Context, *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
+	return &inference.ServerReadyResponse{Ready: g.s.ready() == nil}, nil
+}
+
+func (g *service) ModelReady(ctx context.Context, r *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
+	if err := g.s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	return &inference.ModelReadyResponse{Ready: g.s.modelReady(r.GetName(), r.GetVersion()) == nil}, nil
+}
+
+func (g *service) ServerMetadata(ctx context.Context, _ *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
+	if err := g.s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	return g.s.metadata(), nil
+}
+
+func (g *service) find(ctx context.Context, name, number string) (*version, error) {
+	if err := g.s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	_, v, err := g.s.find(name, number)
+	return v, grpcError(err)
+}
+
+func (g *service) ModelMetadata(ctx context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
+	v, err := g.find(ctx, r.GetName(), r.GetVersion())
+	if err != nil {
+		return nil, err
+	}
+	return v.metadata(), nil
+}
+
+func (g *service) ModelConfig(ctx context.Context, r *inference.ModelConfigRequest) (*inference.ModelConfigResponse, error) {
+	v, err := g.find(ctx, r.GetName(), r.GetVersion())
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := proto.Marshal(v.config)
+	return &inference.ModelConfigResponse{Config: encoded}, grpcError(err)
+}
+
+func (g *service) mayControl(ctx context.Context, repository string) error {
+	if err := g.s.authorizeCall(ctx); err != nil {
+		return grpcError(err)
+	}
+	if repository != "" {
+		return grpcError(refuse(invalid, "this server has one repository: leave repository_name empty"))
+	}
+	return grpcError(g.s.mayControl())
+}
+
+func (g *service) RepositoryIndex(ctx context.Context, r *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
+	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+		return nil, err
+	}
+	return &inference.RepositoryIndexResponse{Models: g.s.index(r.GetReady())}, nil
+}
+
+func (g *service) RepositoryModelLoad(ctx context.Context, r *inference.RepositoryModelLoadRequest) (*inference.RepositoryModelLoadResponse, error) {
+	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+		return nil, err
+	}
+	if len(r.GetParameters()) > 0 {
+		return nil, grpcError(errOverride)
+	}
+	return &inference.RepositoryModelLoadResponse{}, grpcError(g.s.Load(ctx, r.GetModelName()))
+}
+
+func (g *service) RepositoryModelUnload(ctx context.Context, r *inference.RepositoryModelUnloadRequest) (*inference.RepositoryModelUnloadResponse, error) {
+	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+		return nil, err
+	}
+	return &inference.RepositoryModelUnloadResponse{}, grpcError(g.s.Unload(ctx, r.GetModelName()))
+}

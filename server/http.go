@@ -1,0 +1,261 @@
+package server
+
+import (
+	"bytes"
+	"compress/gzip"
+	"compress/zlib"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// headerLength has the size of the JSON, where binary tensors follow it.
+const headerLength = "Inference-Header-Content-Length"
+
+// Handler returns the protocol's HTTP interface, at /v2 and below, and Prometheus metrics at /metrics.
+func (s *Server) Handler() http.Handler {
+	mux := http.NewServeMux()
+	open := func(pattern string, f func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := f(w, r); err != nil {
+				writeError(w, err)
+			}
+		})
+	}
+	guarded := func(pattern string, f func(http.ResponseWriter, *http.Request) error) {
+		open(pattern, func(w http.ResponseWriter, r *http.Request) error {
+			if err := s.authorize(r.Header.Get("Authorization")); err != nil {
+				return err
+			}
+			return f(w, r)
+		})
+	}
+	// Anyone may ask these two, so they give no detail.
+	open("GET /v2/health/live", func(w http.ResponseWriter, _ *http.Request) error { return writeHealth(w, "live", s.Err()) })
+	open("GET /v2/health/ready", func(w http.ResponseWriter, _ *http.Request) error { return writeHealth(w, "ready", s.ready()) })
+	for _, pattern := range []string{"GET /v2", "GET /v2/{$}"} {
+		guarded(pattern, func(w http.ResponseWriter, _ *http.Request) error { return writeMessage(w, s.metadata()) })
+	}
+	for _, path := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
+		guarded("GET "+path, s.withVersion(writeMetadata))
+		guarded("GET "+path+"/config", s.withVersion(func(w http.ResponseWriter, v *version) error { return writeJSON(w, http.StatusOK, v.config.Plain()) }))
+		guarded("GET "+path+"/ready", s.withVersion(func(w http.ResponseWriter, v *version) error {
+			if err := s.Err(); err != nil {
+				return err
+			}
+			return writeJSON(w, http.StatusOK, map[string]any{"name": v.model.name, "ready": true})
+		}))
+		guarded("POST "+path+"/infer", s.serveInfer)
+	}
+	guarded("POST /v2/repository/index", s.serveIndex)
+	guarded("POST /v2/repository/models/{name}/load", func(w http.ResponseWriter, r *http.Request) error {
+		body, err := s.readControl(w, r)
+		if err != nil {
+			return err
+		} else if len(body.Parameters) > 0 {
+			return errOverride
+		}
+		return s.Load(r.Context(), r.PathValue("name"))
+	})
+	guarded("POST /v2/repository/models/{name}/unload", func(w http.ResponseWriter, r *http.Request) error {
+		if _, err := s.readControl(w, r); err != nil {
+			return err
+		}
+		return s.Unload(r.Context(), r.PathValue("name"))
+	})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(s.metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	exporter := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	guarded("GET /metrics", func(w http.ResponseWriter, r *http.Request) error {
+		exporter.ServeHTTP(w, r)
+		return nil
+	})
+	guarded("/", func(_ http.ResponseWriter, r *http.Request) error {
+		return refuse(notFound, "this server has no %.20s %.200q", r.Method, r.URL.Path)
+	})
+	return mux
+}
+
+func (s *Server) withVersion(f func(http.ResponseWriter, *version) error) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		_, v, err := s.find(r.PathValue("name"), r.PathValue("version"))
+		if err != nil {
+			return err
+		}
+		return f(w, v)
+	}
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // The client has left.
+	return nil
+}
+
+func writeMessage(w http.ResponseWriter, m proto.Message) error {
+	body, err := protojson.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, json.RawMessage(body))
+}
+
+func writeHealth(w http.ResponseWriter, name string, problem error) error {
+	if problem != nil {
+		return writeJSON(w, http.StatusServiceUnavailable, map[string]bool{name: false})
+	}
+	return writeJSON(w, http.StatusOK, map[string]bool{name: true})
+}
+
+// writeMetadata does not use protojson, which would quote the dimensions.
+func writeMetadata(w http.ResponseWriter, v *version) error {
+	m := v.metadata()
+	body := map[string]any{"name": m.GetName(), "versions": m.GetVersions(), "platform": m.GetPlatform()}
+	for key, tensors := range map[string][]*tensorMetadata{"inputs": m.GetInputs(), "outputs": m.GetOutputs()} {
+		list := []any{}
+		for _, t := range tensors {
+			list = append(list, map[string]any{"name": t.GetName(), "datatype": t.GetDatatype(), "shape": t.GetShape()})
+		}
+		body[key] = list
+	}
+	return writeJSON(w, http.StatusOK, body)
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	o := outcomeOf(err)
+	switch o {
+	case unauthenticated:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case overloaded:
+		w.Header().Set("Retry-After", "1")
+	}
+	_ = writeJSON(w, o.http, map[string]string{"error": err.Error()}) // Strings always encode.
+}
+
+// readBody appends the body to buffer, which grows only as bytes come: Content-Length is a mere promise.
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, buffer []byte, limit int64) (_ []byte, err error) {
+	errSize := func() error { return refuse(tooLarge, "the body is larger than the limit of %d bytes", limit) }
+	if r.ContentLength > limit {
+		return nil, errSize()
+	}
+	// Not every ResponseWriter has deadlines, and then they are its server's business.
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(s.options.Timeout))
+	body := http.MaxBytesReader(w, r.Body, limit)
+	switch encoding := r.Header.Get("Content-Encoding"); encoding {
+	case "", "identity":
+	case "gzip":
+		body, err = gzip.NewReader(body)
+	case "deflate":
+		body, err = zlib.NewReader(body)
+	default:
+		return nil, refuse(invalid, "the Content-Encoding %.40q is not gzip or deflate", encoding)
+	}
+	b := bytes.NewBuffer(buffer)
+	if err == nil {
+		_, err = b.ReadFrom(http.MaxBytesReader(w, body, limit))
+	}
+	switch _, over := errors.AsType[*http.MaxBytesError](err); {
+	case over:
+		return nil, errSize()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, refuse(timedOut, "the body did not arrive within %v", s.options.Timeout)
+	case err != nil:
+		return nil, refuse(invalid, "read the body: %w", err)
+	}
+	_ = control.SetReadDeadline(time.Time{}) // Or it would cancel the request's context.
+	return b.Bytes(), nil
+}
+
+func (s *Server) serveInfer(w http.ResponseWriter, r *http.Request) (err error) {
+	x, name := newExchange(), r.PathValue("name")
+	defer x.release()
+	header, binary, err := s.answer(w, r, x)
+	s.record(name, x.began, err)
+	if err != nil {
+		return err
+	}
+	size := len(header)
+	for _, data := range binary {
+		size += len(data)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	if len(binary) > 0 {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set(headerLength, strconv.Itoa(len(header)))
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(size))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(s.options.Timeout)) // As in readBody.
+	_, _ = w.Write(header)                                                                // The client has left.
+	for _, data := range binary {
+		_, _ = w.Write(data)
+	}
+	return nil
+}
+
+func (s *Server) answer(w http.ResponseWriter, r *http.Request, x *exchange) (header []byte, binary [][]byte, err error) {
+	name, number := r.PathValue("name"), r.PathValue("version")
+	if _, _, err := s.find(name, number); err != nil {
+		return nil, nil, err
+	}
+	if x.body, err = s.readBody(w, r, x.body, s.options.MaxBodyBytes); err != nil {
+		return nil, nil, err
+	}
+	split := len(x.body)
+	if text := r.Header.Get(headerLength); text != "" {
+		if split, err = strconv.Atoi(text); err != nil || split <= 0 || split > len(x.body) {
+			return nil, nil, refuse(invalid, "%s is %.40q, and must be the size of the JSON in a body of %d bytes", headerLength, text, len(x.body))
+		}
+	}
+	if err := x.request.DecodeJSON(x.body[:split], x.body[split:], s.options.MaxTensorBytes); err != nil {
+		return nil, nil, err
+	}
+	x.request.Model, x.request.Version = name, number
+	if err := s.infer(r.Context(), x); err != nil {
+		return nil, nil, err
+	}
+	// The inputs are done with, so the response can take their place.
+	x.body, binary, err = x.response.AppendJSON(x.body[:0])
+	return x.body, binary, err
+}
+
+type controlRequest struct {
+	Ready      bool
+	Parameters map[string]json.RawMessage
+}
+
+func (s *Server) readControl(w http.ResponseWriter, r *http.Request) (c controlRequest, err error) {
+	if err := s.mayControl(); err != nil {
+		return c, err
+	}
+	body, err := s.readBody(w, r, nil, min(s.options.MaxBodyBytes, 1<<20))
+	if err != nil || len(body) == 0 {
+		return c, err
+	}
+	if err := json.Unmarshal(body, &c); err != nil {
+		return c, refuse(invalid, "the body is not a request of the repository extension: %w", err)
+	}
+	return c, nil
+}
+
+func (s *Server) serveIndex(w http.ResponseWriter, r *http.Request) error {
+	c, err := s.readControl(w, r)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, s.index(c.Ready))
+}

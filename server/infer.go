@@ -1,0 +1,108 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/puretrt/puretrt/server/internal/wire"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// exchange is an inference request and its response. Its memory is reused.
+type exchange struct {
+	body     []byte // which the request's tensors point into
+	request  wire.Request
+	response wire.Response
+	version  *version // whose response.Tensors these are
+	began    time.Time
+	lent     atomic.Int32 // see codec.Marshal
+}
+
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
+func newExchange() *exchange {
+	x := exchanges.Get().(*exchange)
+	x.began = time.Now()
+	return x
+}
+
+// maxKept keeps one outsize request from holding its memory for as long as small ones reuse it.
+const maxKept = 16 << 20
+
+func (x *exchange) release() {
+	if x.version != nil {
+		x.version.results.Put(x.response.Tensors)
+	}
+	if x.body = x.body[:0]; cap(x.body) > maxKept {
+		x.body = nil
+	}
+	x.request.Reset()
+	x.version, x.response = nil, wire.Response{}
+	exchanges.Put(x)
+}
+
+// infer runs x.request, and fills in x.response.
+func (s *Server) infer(ctx context.Context, x *exchange) error {
+	r := &x.request
+	for {
+		_, v, err := s.find(r.Model, r.Version)
+		if err != nil {
+			return err
+		}
+		outputs := v.results.Get().(tensor.Map)
+		err = within(ctx, x.began.Add(v.Timeout), func(ctx context.Context) error { return v.run(ctx, r, outputs) })
+		if errors.Is(err, trt.ErrClosed) {
+			// A version is closed only after it has been replaced, and has then run nothing of this request.
+			if _, now, _ := s.find(r.Model, r.Version); now != v {
+				continue
+			}
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			return refuse(timedOut, "the request ran out of time: the limit for model %q is %v", r.Model, v.Timeout)
+		} else if err != nil {
+			return err
+		}
+		if len(r.Outputs) == 0 {
+			for _, out := range v.Outputs {
+				r.Outputs = append(r.Outputs, wire.Output{Name: out.Name, Binary: r.Binary})
+			}
+		}
+		x.version, x.response = v, wire.Response{Model: r.Model, Version: v.number, ID: r.ID, Outputs: r.Outputs, Tensors: outputs}
+		return nil
+	}
+}
+
+// within spares a timer where ctx has one that will do.
+func within(ctx context.Context, deadline time.Time, f func(context.Context) error) error {
+	if present, ok := ctx.Deadline(); !ok || present.After(deadline) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	return f(ctx)
+}
+
+// record counts and logs the end of an inference request. Names that are not models' share a label, since clients choose them.
+func (s *Server) record(name string, began time.Time, err error) {
+	counts, log := &s.metrics.unknown, s.log
+	if m := s.lookUp(name); m != nil {
+		counts, log = &m.metrics, m.log
+	}
+	if err == nil {
+		counts.succeeded.Inc()
+		counts.requestTime.Observe(time.Since(began).Seconds())
+		return
+	}
+	s.note(err)
+	o := outcomeOf(err)
+	counts.requests.WithLabelValues(o.label).Inc()
+	if o == failed {
+		log.Error("inference failed", "error", err)
+	} else {
+		log.Debug("request refused", "outcome", o.label, "error", err)
+	}
+}

@@ -1,0 +1,257 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// Arrays, since encoding/json drops what does not fit one, where a slice would
+// grow to many times the size of the body. The extra place shows an excess.
+type jsonRequest struct {
+	ID              string
+	Parameters      jsonParameters
+	Inputs, Outputs [maxTensors + 1]*jsonTensor
+}
+
+type jsonTensor struct {
+	Name, Datatype string
+	Shape, Data    span
+	Parameters     jsonParameters
+}
+
+type jsonParameters struct {
+	BinaryDataSize   *int64 `json:"binary_data_size"`
+	BinaryData       *bool  `json:"binary_data"`
+	BinaryDataOutput bool   `json:"binary_data_output"`
+	Classification   int64  `json:"classification"`
+	SharedMemory     span   `json:"shared_memory_region"`
+	Sequence         span   `json:"sequence_id"`
+}
+
+func (p *jsonParameters) check() error {
+	switch {
+	case p.Classification != 0:
+		return unsupported("classification")
+	case p.SharedMemory != nil:
+		return unsupported("shared_memory_region")
+	case p.Sequence != nil && string(p.Sequence) != "0" && string(p.Sequence) != `""`:
+		return unsupported("sequence_id")
+	}
+	return nil
+}
+
+// span is a json.RawMessage without the copy: json.Unmarshal passes parts of its argument.
+type span []byte
+
+func (s *span) UnmarshalJSON(data []byte) error {
+	if string(data) != "null" {
+		*s = data
+	}
+	return nil
+}
+
+// scalars yields the elements of valid JSON arrays, however nested. Strings
+// and objects come out as pieces, the first of which is not a number.
+func (s span) scalars() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		start := 0
+		for i := 0; i <= len(s); i++ {
+			if i == len(s) || s[i] <= ' ' || s[i] == ',' || s[i] == '[' || s[i] == ']' {
+				if i > start && !yield(s[start:i]) {
+					return
+				}
+				start = i + 1
+			}
+		}
+	}
+}
+
+// DecodeJSON decodes an HTTP request: its JSON, and the binary tensors that follow it. limit bounds each tensor's bytes.
+func (r *Request) DecodeJSON(header, binary []byte, limit int64) error {
+	r.Reset()
+	var j jsonRequest
+	if err := json.Unmarshal(header, &j); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return malformed("the JSON has a value of the wrong type at byte %d (%.80s)", wrong.Offset, wrong.Field)
+		}
+		return malformed("the body is not JSON: %v", err)
+	}
+	switch {
+	case j.Inputs[maxTensors] != nil || j.Outputs[maxTensors] != nil:
+		return errTooMany
+	case len(j.ID) > maxText:
+		return errText
+	}
+	if err := j.Parameters.check(); err != nil {
+		return err
+	}
+	r.ID, r.Binary = j.ID, j.Parameters.BinaryDataOutput
+	for _, t := range &j.Inputs {
+		if t == nil {
+			continue
+		}
+		used, err := r.decodeJSONInput(t, binary, limit)
+		if err != nil {
+			return err
+		}
+		binary = binary[used:]
+	}
+	if len(binary) > 0 {
+		return malformed("the body has %d bytes after the last binary input", len(binary))
+	}
+	for _, t := range &j.Outputs {
+		if t == nil {
+			continue
+		}
+		out := Output{t.Name, r.Binary}
+		if t.Parameters.BinaryData != nil {
+			out.Binary = *t.Parameters.BinaryData
+		}
+		if err := errors.Join(t.Parameters.check(), r.want(out)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Request) decodeJSONInput(t *jsonTensor, binary []byte, limit int64) (used int64, err error) {
+	if err := t.Parameters.check(); err != nil {
+		return 0, err
+	}
+	if len(t.Shape) == 0 || t.Shape[0] != '[' || bytes.Count(t.Shape, []byte("[")) > 1 {
+		return 0, malformed("input %.80q needs a shape, as an array of integers", t.Name)
+	}
+	var shape tensor.Shape
+	for text := range t.Shape.scalars() {
+		n, err := strconv.ParseInt(string(text), 10, 64)
+		if err != nil {
+			return 0, malformed("the shape of input %.80q has %.40s, which is not a 64-bit integer", t.Name, text)
+		}
+		if shape = append(shape, n); len(shape) > maxRank {
+			return 0, errRank
+		}
+	}
+	in, err := r.declare(t.Name, t.Datatype, shape, limit)
+	if err != nil {
+		return 0, err
+	}
+	switch size := t.Parameters.BinaryDataSize; {
+	case (size == nil) == (t.Data == nil):
+		return 0, malformed("input %q needs either data or the parameter binary_data_size", in.name)
+	case size == nil:
+		data, err := in.parseJSON(t.Data)
+		if err != nil {
+			return 0, err
+		}
+		return 0, r.add(in, data)
+	case *size < 0 || *size > int64(len(binary)):
+		return 0, malformed("input %q has a binary_data_size of %d, and %d bytes of the body are left", in.name, *size, len(binary))
+	default:
+		return *size, r.add(in, binary[:*size])
+	}
+}
+
+func (in *input) parseJSON(values span) ([]byte, error) {
+	var n int64
+	for range values.scalars() {
+		n++
+	}
+	if n != in.shape.Len() {
+		return nil, in.miscounted(n)
+	}
+	data, bits := make([]byte, 0, in.size), in.dt.Bits()
+	for text := range values.scalars() {
+		v, ok := parseElement(in.dt, bits, text)
+		if !ok {
+			return nil, malformed("element %d of input %q is %.40s, which is not a value of %s", len(data)*8/bits, in.name, text, TypeName(in.dt))
+		}
+		data = appendBits(data, v, bits)
+	}
+	return data, nil
+}
+
+func parseElement(dt tensor.DataType, bits int, text []byte) (uint64, bool) {
+	switch {
+	case dt == tensor.TypeBool:
+		if string(text) == "true" {
+			return 1, true
+		}
+		return 0, string(text) == "false"
+	case floating(dt):
+		f, err := strconv.ParseFloat(string(text), max(bits, 32))
+		v := bitsOf(dt, f)
+		return v, err == nil && !math.IsInf(floatOf(dt, v), 0)
+	case signed(dt):
+		v, err := strconv.ParseInt(string(text), 10, bits)
+		return uint64(v), err == nil
+	}
+	v, err := strconv.ParseUint(string(text), 10, bits)
+	return v, err == nil
+}
+
+// AppendJSON appends the JSON of an HTTP response, and returns the binary tensors that are to follow it.
+func (r *Response) AppendJSON(b []byte) (header []byte, binary [][]byte, err error) {
+	b = appendString(append(b, `{"model_name":`...), r.Model)
+	b = appendString(append(b, `,"model_version":`...), r.Version)
+	if r.ID != "" {
+		b = appendString(append(b, `,"id":`...), r.ID)
+	}
+	b = append(b, `,"outputs":[`...)
+	for _, out := range r.Outputs {
+		t := r.Tensors[out.Name]
+		b = appendString(append(b, `{"name":`...), out.Name)
+		b = appendString(append(b, `,"datatype":`...), TypeName(t.DataType()))
+		b = append(b, `,"shape":[`...)
+		for _, n := range t.Shape() {
+			b = append(strconv.AppendInt(b, n, 10), ',')
+		}
+		if b = closeArray(b); out.Binary {
+			b = strconv.AppendInt(append(b, `,"parameters":{"binary_data_size":`...), int64(len(t.Bytes())), 10)
+			b, binary = append(b, '}'), append(binary, t.Bytes())
+		} else if b, err = appendElements(append(b, `,"data":[`...), out.Name, t); err != nil {
+			return nil, nil, err
+		}
+		b = append(b, "},"...)
+	}
+	return append(closeArray(b), '}'), binary, nil
+}
+
+func closeArray(b []byte) []byte { return append(bytes.TrimSuffix(b, []byte(",")), ']') }
+
+func appendString(b []byte, s string) []byte {
+	quoted, _ := json.Marshal(s) // A string always encodes.
+	return append(b, quoted...)
+}
+
+func appendElements(b []byte, name string, t tensor.Tensor) ([]byte, error) {
+	dt, bits := t.DataType(), t.DataType().Bits()
+	for element := range slices.Chunk(t.Bytes(), bits/8) {
+		var v uint64
+		for i, c := range element {
+			v |= uint64(c) << (8 * i)
+		}
+		switch {
+		case dt == tensor.TypeBool:
+			b = strconv.AppendBool(b, v != 0)
+		case floating(dt):
+			f := floatOf(dt, v)
+			if math.IsNaN(f) || math.IsInf(f, 0) {
+				return nil, malformed("output %q holds %v, which JSON cannot: ask for it with the parameter binary_data", name, f)
+			}
+			b = strconv.AppendFloat(b, f, 'g', -1, max(bits, 32))
+		case signed(dt):
+			b = strconv.AppendInt(b, int64(v<<(64-bits))>>(64-bits), 10)
+		default:
+			b = strconv.AppendUint(b, v, 10)
+		}
+		b = append(b, ',')
+	}
+	return closeArray(b), nil
+}

@@ -1,0 +1,110 @@
+package server
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/puretrt/puretrt/pool"
+)
+
+// Collector returns the server's metrics, for a registry of the caller's. [Server.Handler] serves them too.
+func (s *Server) Collector() prometheus.Collector { return s.metrics }
+
+// metrics are counted by model and not by version, so that a swap does not start new series.
+type metrics struct {
+	server                                         *Server
+	requests, loadFailures                         *prometheus.CounterVec
+	requestTime, queueTime, computeTime, batchSize *prometheus.HistogramVec
+	ready, queued, memory, live                    *prometheus.Desc
+	unknown                                        modelMetrics
+}
+
+// modelMetrics spare each request the look-up of its labels.
+type modelMetrics struct {
+	requests                                       *prometheus.CounterVec
+	succeeded, loadFailures                        prometheus.Counter
+	requestTime, queueTime, computeTime, batchSize prometheus.Observer
+}
+
+func newMetrics(s *Server) *metrics {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string, buckets []float64) *prometheus.HistogramVec {
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"model"})
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(name, help, labels, nil)
+	}
+	seconds := prometheus.ExponentialBuckets(50e-6, 2, 20)
+	m := &metrics{
+		server:       s,
+		requests:     counter("puretrt_requests_total", "Inference requests, by how they ended.", "model", "outcome"),
+		loadFailures: counter("puretrt_load_failures_total", "Attempts to load a model that failed.", "model"),
+		requestTime:  histogram("puretrt_request_seconds", "Time from a successful request's arrival to its result.", seconds),
+		queueTime:    histogram("puretrt_queue_seconds", "Time that a request waited for its batch to start.", seconds),
+		computeTime:  histogram("puretrt_compute_seconds", "Time that a batch ran, copies included.", seconds),
+		batchSize:    histogram("puretrt_batch_size", "Rows in a batch, without filler.", prometheus.ExponentialBuckets(1, 2, 11)),
+		ready:        gauge("puretrt_model_ready", "1 for each version that is loaded.", "model", "version"),
+		queued:       gauge("puretrt_queued_requests", "Requests that are waiting.", "model", "version"),
+		memory:       gauge("puretrt_gpu_memory_bytes", "GPU memory that TensorRT holds through the allocator.", "model", "version"),
+		live:         gauge("puretrt_live", "0 after a fatal CUDA error, and otherwise 1."),
+	}
+	unnamed := prometheus.Labels{"model": ""}
+	m.unknown = modelMetrics{requests: m.requests.MustCurryWith(unnamed)}
+	return m
+}
+
+func (m *metrics) of(name string) modelMetrics {
+	label := prometheus.Labels{"model": name}
+	return modelMetrics{
+		requests: m.requests.MustCurryWith(label), succeeded: m.requests.WithLabelValues(name, succeeded.label), loadFailures: m.loadFailures.With(label),
+		requestTime: m.requestTime.With(label), queueTime: m.queueTime.With(label), computeTime: m.computeTime.With(label), batchSize: m.batchSize.With(label),
+	}
+}
+
+func (m *modelMetrics) observeBatch(b pool.Batch) {
+	if b.Err != nil {
+		return
+	}
+	m.batchSize.Observe(float64(b.Rows))
+	m.computeTime.Observe(b.ComputeTime.Seconds())
+	for _, wait := range b.QueueTimes {
+		m.queueTime.Observe(wait.Seconds())
+	}
+}
+
+func (m *metrics) vectors() []prometheus.Collector {
+	return []prometheus.Collector{m.requests, m.loadFailures, m.requestTime, m.queueTime, m.computeTime, m.batchSize}
+}
+
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, c := range m.vectors() {
+		c.Describe(out)
+	}
+	for _, d := range []*prometheus.Desc{m.ready, m.queued, m.memory, m.live} {
+		out <- d
+	}
+}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	for _, c := range m.vectors() {
+		c.Collect(out)
+	}
+	live := 1.0
+	if m.server.Err() != nil {
+		live = 0
+	}
+	out <- prometheus.MustNewConstMetric(m.live, prometheus.GaugeValue, live)
+	for _, v := range m.server.versions() {
+		gauge := func(d *prometheus.Desc, value int64) {
+			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), v.model.name, v.number)
+		}
+		gauge(m.ready, 1)
+		gauge(m.queued, int64(v.pool.Stats().Queued))
+		if v.allocator == nil {
+			gauge(m.memory, 0)
+		} else if snapshot, err := v.allocator.Snapshot(); err == nil {
+			gauge(m.memory, snapshot.BudgetUsed) // Unlike LiveBytes, it covers the shares of the other GPUs.
+		}
+	}
+}

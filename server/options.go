@@ -1,0 +1,74 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/puretrt/puretrt/session"
+)
+
+// Options are the options of a server. The zero value is the default.
+type Options struct {
+	// Fallback runs on ONNX Runtime, on the CPU, whatever TensorRT cannot.
+	Fallback bool
+	// Settings are session options for every model, by the keys of [session.Options.Set].
+	// The parameters of a model's config.pbtxt beat them.
+	Settings map[string]string
+	// Logger gets the server's and TensorRT's messages. Nil means [slog.Default].
+	Logger *slog.Logger
+
+	// Token, if not empty, must come as "Authorization: Bearer TOKEN" with every request but those for liveness and readiness.
+	Token string
+	// Control lets clients list, load and unload models.
+	Control bool
+	// Poll is how often the repository is looked at for changes. Zero means 2 s, and a negative value never.
+	Poll time.Duration
+
+	// MaxBodyBytes bounds a request's body or gRPC message, compressed or not. Zero means 64 MiB.
+	MaxBodyBytes int64
+	// MaxTensorBytes bounds each input. Zero means MaxBodyBytes.
+	MaxTensorBytes int64
+	// QueueLength is how many requests may wait for a model whose config.pbtxt does not say. Zero means 1024.
+	QueueLength int
+	// Timeout bounds an inference request, from its first byte to its result. Zero means 30 s.
+	Timeout time.Duration
+
+	// BuildInProcess parses and builds models in this process, which then needs no call to
+	// [BuildMain]. A model that crashes TensorRT takes the whole program with it.
+	BuildInProcess bool
+	// BuildTimeout bounds the building of one version of a model. Zero means an hour.
+	BuildTimeout time.Duration
+}
+
+// parallelBuilds lets small models past one long build, without much disturbing the timing of its kernels.
+const parallelBuilds = 2
+
+func (o *Options) resolve() (r Options, err error) {
+	if o != nil {
+		r = *o
+	}
+	if r.MaxBodyBytes < 0 || r.MaxTensorBytes < 0 || r.QueueLength < 0 || r.Timeout < 0 || r.BuildTimeout < 0 {
+		return r, errors.New("a limit or a timeout is negative")
+	}
+	if !r.BuildInProcess && !buildMainCalled.Load() {
+		return r, errors.New("models are built in a child process: call server.BuildMain first in main, or set Options.BuildInProcess")
+	}
+	r.Settings = maps.Clone(r.Settings)
+	for key, value := range r.Settings {
+		if err := new(session.Options).Set(key, value); err != nil {
+			return r, fmt.Errorf("settings: %w", err)
+		}
+	}
+	r.Logger = cmp.Or(r.Logger, slog.Default())
+	r.Poll = cmp.Or(r.Poll, 2*time.Second)
+	r.MaxBodyBytes = cmp.Or(r.MaxBodyBytes, 64<<20)
+	r.MaxTensorBytes = cmp.Or(r.MaxTensorBytes, r.MaxBodyBytes)
+	r.QueueLength = cmp.Or(r.QueueLength, 1024)
+	r.Timeout = cmp.Or(r.Timeout, 30*time.Second)
+	r.BuildTimeout = cmp.Or(r.BuildTimeout, time.Hour)
+	return r, nil
+}

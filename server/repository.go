@@ -1,0 +1,218 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/puretrt/puretrt/server/inference"
+)
+
+// plainName reports whether name can only be an entry of the folder that it is joined to, and not a hidden one.
+func plainName(name string) bool {
+	return filepath.IsLocal(name) && name[0] != '.' && len(name) <= 255 && utf8.ValidString(name) && !strings.ContainsAny(name, "/\\\x00")
+}
+
+func (s *Server) lookUp(name string) *model {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.models[name]
+}
+
+// discover returns the model of a folder in the repository, which is added if it is new.
+func (s *Server) discover(name string) (*model, error) {
+	if !plainName(name) {
+		return nil, refuse(invalid, "%.80q is not a model's name: that is the name of a folder in the repository", name)
+	}
+	if info, err := os.Stat(filepath.Join(s.dir, name)); err != nil || !info.IsDir() {
+		return nil, errNoModel(name)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.models[name] == nil {
+		s.models[name] = newModel(s, name)
+	}
+	return s.models[name], nil
+}
+
+func errNoModel(name string) error { return refuse(notFound, "there is no model %.80q", name) }
+
+// scan adds the repository's new folders, and reports whether it could be read.
+func (s *Server) scan() bool {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil {
+		s.log.Warn("cannot read the repository, so the models stay as they are", "error", err)
+	}
+	for _, e := range entries {
+		_, _ = s.discover(e.Name()) // What is not a model is passed over.
+	}
+	return err == nil
+}
+
+func (s *Server) start() {
+	s.scan()
+	var first sync.WaitGroup
+	for _, m := range s.all() {
+		m.turn <- struct{}{}
+		first.Go(func() {
+			defer m.yield()
+			_ = m.reload() // Logged, and kept in its state.
+		})
+	}
+	s.spawn(func() {
+		first.Wait()
+		close(s.started)
+		s.log.Info("the repository is loaded", "path", s.dir, "versions", len(s.versions()))
+	})
+	if s.options.Poll > 0 {
+		s.spawn(s.poll)
+	}
+}
+
+func (s *Server) poll() {
+	tick := time.NewTicker(s.options.Poll)
+	defer tick.Stop()
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-tick.C:
+		}
+		if !s.scan() {
+			continue
+		}
+		for _, m := range s.all() {
+			select {
+			case m.turn <- struct{}{}:
+				s.work.Go(func() {
+					defer m.yield()
+					m.follow()
+				})
+			default:
+			}
+		}
+	}
+}
+
+// Load loads a model from the repository, or brings it up to date, and waits for that.
+// If it fails, the versions that were serving go on. ctx ends the wait, and not the loading.
+func (s *Server) Load(ctx context.Context, name string) error {
+	m, err := s.discover(name)
+	if err != nil {
+		return err
+	}
+	return m.change(ctx, func() error {
+		m.unloaded = false
+		if err := m.reload(); err != nil {
+			return refusal{err, invalid}
+		}
+		return nil
+	})
+}
+
+// Unload answers the requests that a model has accepted, and frees it. Only [Server.Load] brings it back.
+func (s *Server) Unload(ctx context.Context, name string) error {
+	m := s.lookUp(name)
+	if m == nil {
+		var err error
+		if m, err = s.discover(name); err != nil {
+			return err
+		}
+	}
+	return m.change(ctx, func() error {
+		m.unloaded = true
+		return m.publish(&state{reason: "unloaded"})
+	})
+}
+
+func (s *Server) mayControl() error {
+	if !s.options.Control {
+		return refuse(forbidden, "the repository extension is off: start the server with --control")
+	}
+	return nil
+}
+
+// errOverride keeps clients from sending files, since a plan is code.
+var errOverride = refuse(invalid, "this server loads only what is in its repository, and takes no parameters for that")
+
+type indexEntry = inference.RepositoryIndexResponse_ModelIndex
+
+func (s *Server) index(onlyReady bool) []*indexEntry {
+	s.scan()
+	list := []*indexEntry{}
+	for _, m := range s.all() {
+		st := m.state.Load()
+		for _, v := range st.versions {
+			list = append(list, &indexEntry{Name: m.name, Version: v.number, State: "READY"})
+		}
+		switch {
+		case onlyReady || st.gone:
+		case st.loading:
+			list = append(list, &indexEntry{Name: m.name, Version: st.subject, State: "LOADING"})
+		case st.reason != "":
+			list = append(list, &indexEntry{Name: m.name, Version: st.subject, State: "UNAVAILABLE", Reason: st.reason})
+		}
+	}
+	return list
+}
+
+// listing is what a model's folder holds at one moment.
+type listing struct {
+	config  []byte // nil without a config.pbtxt
+	numbers []int64
+	// stamps change when a version's files do, or the config.
+	stamps map[int64]string
+}
+
+var errGone = errors.New("its folder is gone")
+
+func (s *Server) list(name string) (l listing, err error) {
+	root, err := filepath.EvalSymlinks(s.dir)
+	if err != nil {
+		return l, err
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Join(root, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return l, errGone
+	} else if err != nil {
+		return l, err
+	}
+	if inside, err := filepath.Rel(root, dir); err != nil || !filepath.IsLocal(inside) {
+		return l, errors.New("its folder is a link that leads out of the repository")
+	}
+	if l.config, err = os.ReadFile(filepath.Join(dir, "config.pbtxt")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return l, err
+	}
+	entries, err := os.ReadDir(dir)
+	l.stamps = map[int64]string{}
+	for _, e := range entries {
+		n, _ := strconv.ParseInt(e.Name(), 10, 64)
+		if info, err := os.Stat(filepath.Join(dir, e.Name())); err == nil && info.IsDir() && n >= 0 && strconv.FormatInt(n, 10) == e.Name() {
+			l.numbers, l.stamps[n] = append(l.numbers, n), string(l.config)+stamp(filepath.Join(dir, e.Name()))
+		}
+	}
+	slices.Sort(l.numbers)
+	return l, err
+}
+
+// stamp describes the files under a folder, external weights among them.
+func stamp(dir string) string {
+	var b strings.Builder
+	files := os.DirFS(dir)
+	_ = fs.WalkDir(files, ".", func(path string, _ fs.DirEntry, _ error) error { // Loading reports what cannot be read.
+		if info, err := fs.Stat(files, path); err == nil && !info.IsDir() {
+			fmt.Fprintln(&b, path, info.Size(), info.ModTime().UnixNano())
+		}
+		return nil
+	})
+	return b.String()
+}

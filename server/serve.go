@@ -1,0 +1,109 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/tap"
+
+	"github.com/puretrt/puretrt/server/inference"
+)
+
+// ServeOptions say where [Server.Serve] answers, and how it stops.
+type ServeOptions struct {
+	// HTTP and GRPC are the listeners, which Serve closes. One may be nil.
+	HTTP, GRPC net.Listener
+	// TLS, if not nil, secures both.
+	TLS *tls.Config
+	// DrainDelay is how long the server goes on taking requests after it has stopped being ready, for load balancers to notice.
+	DrainDelay time.Duration
+	// DrainTimeout bounds the wait for requests in flight after that. Zero means [Options.Timeout].
+	DrainTimeout time.Duration
+}
+
+const headerTimeout = 10 * time.Second
+
+// Serve answers on the listeners until ctx ends. It then stops being ready, for good, finishes
+// the requests in flight and returns nil. The caller still closes the server.
+func (s *Server) Serve(ctx context.Context, o ServeOptions) (err error) {
+	if o.HTTP == nil && o.GRPC == nil {
+		return errors.New("serve: there is no listener for HTTP or for gRPC")
+	}
+	h := &http.Server{
+		Handler: s.Handler(), ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug), MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: min(headerTimeout, s.options.Timeout), ReadTimeout: s.options.Timeout, IdleTimeout: 2 * time.Minute,
+	}
+	options := append(s.GRPCOptions(), grpc.InTapHandle(s.admit), grpc.ConnectionTimeout(headerTimeout), grpc.MaxHeaderListSize(64<<10),
+		// A worker keeps its grown stack, and is held while its request waits for a batch.
+		grpc.MaxConcurrentStreams(4096), grpc.NumStreamWorkers(uint32(16*runtime.GOMAXPROCS(0))))
+	if o.TLS != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(o.TLS)))
+	}
+	g := grpc.NewServer(options...)
+	s.RegisterGRPC(g)
+
+	var running sync.WaitGroup
+	stopped := make(chan error, 2)
+	if o.HTTP != nil {
+		if o.TLS != nil {
+			o.HTTP = tls.NewListener(o.HTTP, o.TLS)
+		}
+		s.log.Info("listening", "protocol", "http", "address", o.HTTP.Addr().String(), "tls", o.TLS != nil)
+		running.Go(func() { stopped <- h.Serve(o.HTTP) })
+	}
+	if o.GRPC != nil {
+		s.log.Info("listening", "protocol", "grpc", "address", o.GRPC.Addr().String(), "tls", o.TLS != nil)
+		running.Go(func() { stopped <- g.Serve(o.GRPC) })
+	}
+	select {
+	case <-ctx.Done():
+	case err = <-stopped:
+	}
+
+	s.draining.Store(true)
+	s.log.Info("draining")
+	time.Sleep(o.DrainDelay)
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(o.DrainTimeout, s.options.Timeout))
+	defer cancel()
+	defer context.AfterFunc(limit, func() {
+		s.log.Warn("requests are still in flight after the drain timeout, and are cut off")
+		_ = h.Close() // Only the listener can fail to close, and Shutdown has closed it.
+		g.Stop()
+	})()
+	running.Go(g.GracefulStop)
+	_ = h.Shutdown(limit) // Its only failure is the timeout.
+	running.Wait()
+	return err
+}
+
+// admit runs before gRPC reads a message, so that a stranger's is not read, and a slow one is bounded.
+func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	timeout := s.options.Timeout
+	switch info.FullMethodName {
+	case inference.GRPCInferenceService_ServerLive_FullMethodName, inference.GRPCInferenceService_ServerReady_FullMethodName:
+		return withTimeout(ctx, timeout), nil
+	case inference.GRPCInferenceService_RepositoryModelLoad_FullMethodName, inference.GRPCInferenceService_RepositoryModelUnload_FullMethodName:
+		timeout += s.options.BuildTimeout
+	}
+	if err := s.authorize(first(info.Header["authorization"])); err != nil {
+		return ctx, grpcError(err)
+	}
+	return withTimeout(ctx, timeout), nil
+}
+
+// withTimeout is for a stream's context, which gRPC cancels when the stream ends. That frees the timer.
+func withTimeout(ctx context.Context, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	_ = cancel
+	return ctx
+}

@@ -1,0 +1,210 @@
+// Package server serves a repository of models over the Open Inference Protocol,
+// version 2, which Triton's clients and KServe speak.
+//
+//	func main() {
+//		server.BuildMain()
+//		s, err := server.New("models", nil)
+//		...
+//		defer s.Close()
+//		mux.Handle("/v2/", s.Handler())
+//		g := grpc.NewServer(s.GRPCOptions()...)
+//		s.RegisterGRPC(g)
+//	}
+//
+// [Server.Serve] does the listening too. See docs/server.md.
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/server/inference"
+)
+
+// Server serves the models of one repository. It is safe for concurrent use.
+type Server struct {
+	dir     string
+	options Options
+	log     *slog.Logger
+	token   [sha256.Size]byte
+	metrics *metrics
+
+	mu     sync.RWMutex
+	models map[string]*model // never shrinks, so that a name has one model for good
+	closed bool
+
+	life    context.Context // ends when Close is called
+	end     context.CancelFunc
+	work    sync.WaitGroup
+	builds  chan struct{}
+	started chan struct{} // closed once each model of the first scan has loaded or failed
+	closing sync.Once
+
+	draining atomic.Bool
+	fatal    atomic.Pointer[error]
+}
+
+// New returns a server for the repository in dir, which holds NAME/VERSION/model.onnx or
+// model.plan, and optionally NAME/config.pbtxt. opts may be nil. The models load in the
+// background, and each serves as soon as it can: see [Server.WaitReady].
+func New(dir string, opts *Options) (*Server, error) {
+	o, err := opts.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("server options: %w", err)
+	}
+	if dir, err = filepath.Abs(dir); err == nil {
+		_, err = os.ReadDir(dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("model repository: %w", err)
+	}
+	s := &Server{
+		dir: dir, options: o, log: o.Logger, token: sha256.Sum256([]byte(o.Token)), models: map[string]*model{},
+		builds: make(chan struct{}, parallelBuilds), started: make(chan struct{}),
+	}
+	s.metrics = newMetrics(s)
+	s.life, s.end = context.WithCancel(context.Background())
+	s.start()
+	return s, nil
+}
+
+// WaitReady waits until each model that the repository had at the start has loaded or
+// failed, and returns the failures. The other models serve whatever it returns.
+func (s *Server) WaitReady(ctx context.Context) (err error) {
+	select {
+	case <-s.started:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for _, m := range s.all() {
+		err = errors.Join(err, m.state.Load().err)
+	}
+	return err
+}
+
+// Err returns nil while the server is live. After a fatal CUDA error, which only
+// a restart of the process cures, it returns an error that matches [cuda.ErrFatal].
+func (s *Server) Err() error {
+	for _, v := range s.versions() {
+		s.note(v.pool.Err())
+	}
+	if err := s.fatal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// note remembers a fatal error, which outlasts the model that met it.
+func (s *Server) note(err error) {
+	if errors.Is(err, cuda.ErrFatal) && s.fatal.CompareAndSwap(nil, new(err)) {
+		s.log.Error("fatal CUDA error: the server is no longer live, and must be restarted", "error", err)
+	}
+}
+
+// ready returns why traffic should go elsewhere. One model's failure is no reason, since others may serve.
+func (s *Server) ready() error {
+	if err := s.Err(); err != nil {
+		return err
+	}
+	if s.draining.Load() {
+		return errStopping
+	}
+	select {
+	case <-s.started:
+	default:
+		return refuse(unavailable, "the models are loading")
+	}
+	if len(s.versions()) == 0 && slices.ContainsFunc(s.all(), func(m *model) bool { return m.state.Load().err != nil }) {
+		return refuse(unavailable, "no model could be loaded")
+	}
+	return nil
+}
+
+func (s *Server) modelReady(name, number string) error {
+	if _, _, err := s.find(name, number); err != nil {
+		return err
+	}
+	return s.Err()
+}
+
+// Close stops any build, answers the requests that the models have accepted, and frees them. It is repeatable.
+func (s *Server) Close() (err error) {
+	s.closing.Do(func() {
+		s.draining.Store(true)
+		s.mu.Lock()
+		s.closed = true
+		s.mu.Unlock()
+		s.end()
+		s.work.Wait()
+		for _, m := range s.all() {
+			err = errors.Join(err, m.publish(&state{reason: "the server is stopping"}))
+		}
+	})
+	return err
+}
+
+// spawn runs f as work that Close waits for. It reports false if it is too late for that.
+func (s *Server) spawn(f func()) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !s.closed {
+		s.work.Go(f)
+	}
+	return !s.closed
+}
+
+// all returns the models, by name.
+func (s *Server) all() []*model {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(s.models), func(a, b *model) int { return strings.Compare(a.name, b.name) })
+}
+
+// versions returns everything that is loaded.
+func (s *Server) versions() (list []*version) {
+	for _, m := range s.all() {
+		list = append(list, m.state.Load().versions...)
+	}
+	return list
+}
+
+// authorize checks an Authorization header. Comparing digests hides the token's length too.
+func (s *Server) authorize(header string) error {
+	if s.options.Token == "" {
+		return nil
+	}
+	scheme, token, _ := strings.Cut(header, " ")
+	sum := sha256.Sum256([]byte(token))
+	if subtle.ConstantTimeCompare(sum[:], s.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
+		return refuse(unauthenticated, `this server needs its token, as "Authorization: Bearer TOKEN"`)
+	}
+	return nil
+}
+
+func (s *Server) metadata() *inference.ServerMetadataResponse {
+	m := &inference.ServerMetadataResponse{Name: "puretrt", Version: "(devel)", Extensions: []string{"binary_tensor_data", "model_configuration"}}
+	if s.options.Control {
+		m.Extensions = append(m.Extensions, "model_repository")
+	}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append(info.Deps, &info.Main) {
+			if module.Path == "github.com/puretrt/puretrt/server" && module.Version != "" {
+				m.Version = module.Version
+			}
+		}
+	}
+	return m
+}

@@ -1,0 +1,167 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/puretrt/puretrt/pool"
+	"github.com/puretrt/puretrt/server/inference"
+	"github.com/puretrt/puretrt/server/internal/config"
+	"github.com/puretrt/puretrt/server/internal/wire"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// version is one version of a model. Each has a pool of its own, so
+// that several can serve and an answer names the one that gave it.
+type version struct {
+	model  *model
+	order  int64
+	number string
+	stamp  string
+
+	*recipe
+	config    *config.Model // as it is served
+	pool      *pool.Pool
+	allocator *trt.Allocator // nil on the CPU
+	results   sync.Pool      // of tensor.Map
+}
+
+func (v *version) open(c *config.Model) (err error) {
+	s, log, began := v.model.server, v.model.log.With("version", v.number), time.Now()
+	log.Info("loading")
+	if v.recipe, err = newRecipe(filepath.Join(s.dir, v.model.name, v.number), c, &s.options, log); err != nil {
+		return err
+	}
+	if v.recipe, err = s.build(v.recipe, log); err != nil {
+		return err
+	}
+	o, err := v.poolOptions(log)
+	if err != nil {
+		return err
+	}
+	o.Session.NeverBuild = o.Session.NeverBuild || !s.options.BuildInProcess
+	o.OnBatch = v.model.metrics.observeBatch
+	if v.OnGPU {
+		if v.allocator, err = trt.NewAllocator(nil); err != nil {
+			return err
+		}
+		o.Session.Allocator = v.allocator
+	}
+	if v.pool, err = pool.Open(s.life, v.Path, o); err != nil {
+		return errors.Join(err, v.close())
+	}
+	v.config = v.describe(c)
+	v.results.New = func() any { return tensor.Map{} }
+	log.Info("loaded", "on", v.Where, "max_batch_size", v.MaxRows, "dynamic_batching", v.pool.Stats().MaxBatch > 1, "seconds", time.Since(began).Seconds())
+	return nil
+}
+
+func (v *version) close() (err error) {
+	if v.pool != nil {
+		v.model.server.note(v.pool.Err())
+		err = v.pool.Close()
+	}
+	if v.allocator != nil {
+		err = errors.Join(err, v.allocator.Close())
+	}
+	return err
+}
+
+// run checks what config.pbtxt adds to the model's own demands, and runs a request.
+func (v *version) run(ctx context.Context, r *wire.Request, outputs tensor.Map) error {
+	for _, out := range r.Outputs {
+		if indexOf(v.Outputs, out.Name) < 0 {
+			return refuse(invalid, "the model has no output %q: it has %s", out.Name, names(v.Outputs))
+		}
+	}
+	for _, in := range v.Inputs {
+		t, ok := r.Inputs[in.Name]
+		switch shape := t.Shape(); {
+		case !ok || in.Shape == nil:
+		case !agree(in.Shape, shape):
+			return refuse(invalid, "input %q takes the shape %v, and was given %v", in.Name, in.Shape, shape)
+		case v.MaxRows > 0 && (shape[0] < 1 || shape[0] > int64(v.MaxRows)):
+			return refuse(invalid, "input %q has %d rows, and the model's max_batch_size allows 1 to %d", in.Name, shape[0], v.MaxRows)
+		}
+	}
+	return v.pool.RunInto(ctx, r.Inputs, outputs)
+}
+
+// agree reports whether two shapes can describe one tensor.
+func agree(a, b tensor.Shape) bool {
+	return slices.EqualFunc(a, b, func(x, y int64) bool { return x == y || x < 0 || y < 0 })
+}
+
+func indexOf(infos []tensor.Info, name string) int {
+	return slices.IndexFunc(infos, func(info tensor.Info) bool { return info.Name == name })
+}
+
+func names(infos []tensor.Info) string {
+	var list []string
+	for _, info := range infos {
+		list = append(list, fmt.Sprintf("%q", info.Name))
+	}
+	return strings.Join(list, ", ")
+}
+
+type tensorMetadata = inference.ModelMetadataResponse_TensorMetadata
+
+func (v *version) metadata() *inference.ModelMetadataResponse {
+	describe := func(infos []tensor.Info) (list []*tensorMetadata) {
+		for _, info := range infos {
+			list = append(list, &tensorMetadata{Name: info.Name, Datatype: wire.TypeName(info.DataType), Shape: shown(info)})
+		}
+		return list
+	}
+	m := &inference.ModelMetadataResponse{Name: v.model.name, Platform: v.config.GetPlatform(), Inputs: describe(v.Inputs), Outputs: describe(v.Outputs)}
+	for _, other := range v.model.state.Load().versions {
+		m.Versions = append(m.Versions, other.number)
+	}
+	return m
+}
+
+// shown is a shape for the protocol, which has no way to say that the rank is unknown.
+func shown(info tensor.Info) tensor.Shape {
+	if info.Shape == nil {
+		return tensor.Shape{-1}
+	}
+	return info.Shape
+}
+
+// describe completes a config with what was worked out from the model.
+func (v *version) describe(given *config.Model) *config.Model {
+	c := proto.CloneOf(given)
+	c.Name, c.Platform, c.Backend = v.model.name, "onnxruntime_onnx", "onnxruntime"
+	if v.IsPlan {
+		c.Platform, c.Backend = "tensorrt_plan", "tensorrt"
+	}
+	c.MaxBatchSize, c.Input, c.Output = new(int32(v.MaxRows)), nil, nil
+	if v.Join && c.DynamicBatching == nil {
+		c.DynamicBatching = &config.DynamicBatching{}
+	}
+	batch := min(v.MaxRows, 1)
+	for _, in := range v.Inputs {
+		input := &config.Input{Name: in.Name, DataType: configType(in.DataType), Dims: shown(in)[batch:]}
+		if i := slices.IndexFunc(given.GetInput(), func(g *config.Input) bool { return g.GetName() == in.Name }); i >= 0 {
+			input.Format = given.GetInput()[i].GetFormat()
+		}
+		c.Input = append(c.Input, input)
+	}
+	for _, out := range v.Outputs {
+		c.Output = append(c.Output, &config.Output{Name: out.Name, DataType: configType(out.DataType), Dims: shown(out)[batch:]})
+	}
+	return c
+}
+
+func configType(dt tensor.DataType) config.DataType {
+	return config.DataType(config.DataType_value["TYPE_"+wire.TypeName(dt)])
+}
