@@ -11,9 +11,12 @@ import (
 	"github.com/natefinch/atomic"
 )
 
-// Write replaces path with the contents. Unlike atomic.WriteFile it gives a new
+// Write replaces path with the contents, creating its folders. Unlike atomic.WriteFile it gives a new
 // file the usual permissions, so that a service under another user can read a plan.
 func Write(path string, contents io.WriterTo) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
 	temp := filepath.Join(filepath.Dir(path), ".puretrt-"+rand.Text()+".tmp")
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
