@@ -46,7 +46,7 @@ func (f *inputFlags) check() error {
 			_, rest, ok := strings.Cut(path, "=")
 			if !ok {
 				_, err := os.Stat(path)
-				return fmt.Errorf("--input %s: %w", spec, err)
+				return fmt.Errorf("--input %q: %w", spec, err)
 			}
 			path = rest
 		}
@@ -68,7 +68,7 @@ func (f *inputFlags) read(inputs []tensor.Info) (tensor.Map, error) {
 			err = r.read(input, path)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("--input %s: %w", spec, err)
+			return nil, fmt.Errorf("--input %q: %w", spec, err)
 		}
 	}
 	return r.tensors, nil

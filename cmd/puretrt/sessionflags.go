@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -61,7 +62,7 @@ func (f *sessionFlags) register(cmd *cobra.Command) {
 		}
 	}
 	flags.StringVar(&f.calibration, "calibration", "", "the INT8 calibration table's `file`, in any format")
-	flags.CountVarP(&f.verbose, "verbose", "v", "log what the session does; twice, what TensorRT does too")
+	flags.CountVarP(&f.verbose, "verbose", "v", "log what the session does; -vv and -vvv add TensorRT's own log")
 }
 
 func (f *sessionFlags) set(key, value string) error {
@@ -94,8 +95,8 @@ func (f *sessionFlags) options(display *progress) (*session.Options, error) {
 		}
 	}
 	level := slog.LevelWarn - slog.Level(4*f.verbose)
-	if opts.Build.DetailedLog {
-		level = slog.LevelDebug - 4
+	if f.detailedLog() {
+		level = min(level, slog.LevelInfo)
 	}
 	// The text handler quotes control characters.
 	opts.Logger = slog.New(slog.NewTextHandler(display, &slog.HandlerOptions{Level: level, ReplaceAttr: dropTime}))
@@ -108,6 +109,17 @@ func (f *sessionFlags) options(display *progress) (*session.Options, error) {
 		display.advance(e.Phase, int64(e.Step), int64(e.Steps))
 	}
 	return &opts, nil
+}
+
+// detailedLog reports whether the session will log its builds in detail, which the log's level must let through.
+func (f *sessionFlags) detailedLog() bool {
+	const key = "trt_detailed_build_log"
+	opts := f.opts
+	if !f.given[key] {
+		// The session reports a malformed value.
+		_ = opts.Set(key, os.Getenv("ORT_TENSORRT_DETAILED_BUILD_LOG_ENABLE"))
+	}
+	return opts.Build.DetailedLog
 }
 
 func dropTime(groups []string, a slog.Attr) slog.Attr {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tensor"
@@ -69,4 +70,22 @@ func TestRealRTXBuildsWithoutGPU(t *testing.T) {
 	m.run("run", "mlp.plan", "-i", "mlp-x.npy").fails(1, "GPU")
 	m.run("build", "matmul-without-inputs.onnx", "-o", "p").fails(1, "MatMul")
 	m.run("build", "unsupported-det.onnx", "-o", "p").fails(1, "det")
+}
+
+func TestDetailedLogReachesStandardError(t *testing.T) {
+	m := onFake(t, "10")
+	build := []string{"build", "mlp.onnx", "-o", "p", "--set", "trt_engine_cache_enable=0"}
+	assert.NotContains(t, m.ok(build...).stderr, "level=INFO")
+	assert.Contains(t, m.ok(append(build, "--set", "trt_detailed_build_log=1")...).stderr, "level=INFO")
+	m = m.with("ORT_TENSORRT_DETAILED_BUILD_LOG_ENABLE=1")
+	assert.Contains(t, m.ok(build...).stderr, "level=INFO")
+	assert.NotContains(t, m.ok(append(build, "--set", "trt_detailed_build_log=0")...).stderr, "level=INFO")
+}
+
+func TestBuildDumpsWhatTheParserGets(t *testing.T) {
+	m := onFake(t, "11")
+	m.ok("build", "mlp.onnx", "-o", "p", "--fp16", "--set", "trt_dump_subgraphs=1", "--set", "dump_dir=dump", "--report").prints("rewritten")
+	dumps := m.list("dump")
+	require.Len(t, dumps, 1)
+	assert.Positive(t, m.inspect("dump/" + dumps[0]).Operators["Cast"])
 }
