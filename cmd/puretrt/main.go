@@ -32,6 +32,8 @@ func newRoot() *cobra.Command {
 		newBuild(),
 		newRun(),
 		newInspect(),
+		newBench(),
+		newTrtexec(),
 		newCalibrate(),
 		newCache(),
 		newVersion(),

@@ -1,0 +1,85 @@
+package measure
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Limits say how long to measure. Duration and Iterations are both minimums, for each caller or stream.
+type Limits struct {
+	// WarmUp is the time whose runs do not count.
+	WarmUp time.Duration
+	// Duration, if negative, goes on until the context ends and counts nothing.
+	Duration   time.Duration
+	Iterations int
+}
+
+// pace decides, for one caller, which runs count and when to stop.
+type pace struct {
+	Limits
+	counted int
+	first   time.Duration
+}
+
+// next is asked before each run, with the time since the start.
+func (p *pace) next(now time.Duration) (run, counts bool) {
+	switch {
+	case p.Duration < 0 || now < p.WarmUp:
+		return true, false
+	case p.counted == 0:
+		p.first = now
+	case p.counted >= p.Iterations && now-p.first >= p.Duration:
+		return false, false
+	}
+	p.counted++
+	return true, true
+}
+
+// together runs n goroutines, and ends them all at the first error.
+func together(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() {
+			if err := work(ctx, i); err != nil {
+				stop(err)
+			}
+		})
+	}
+	all.Wait()
+	return context.Cause(ctx)
+}
+
+// Loop has each of several callers make one call after another. It returns how long the
+// calls took, and the time from the start of the first that counts to the end of the last.
+func Loop(ctx context.Context, callers int, limits Limits, call func(ctx context.Context, caller int) error) (Times, time.Duration, error) {
+	took := make([][]time.Duration, callers)
+	first, last := make([]time.Duration, callers), make([]time.Duration, callers)
+	start := time.Now()
+	err := together(ctx, callers, func(ctx context.Context, i int) error {
+		p := pace{Limits: limits}
+		var mine []time.Duration // not in took, whose elements share cache lines
+		for ctx.Err() == nil {
+			began := time.Since(start)
+			run, counts := p.next(began)
+			if !run {
+				took[i], first[i], last[i] = mine, p.first, began
+				break
+			}
+			if err := call(ctx, i); err != nil {
+				return err
+			}
+			if counts {
+				mine = append(mine, time.Since(start)-began)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return Collect(slices.Concat(took...), func(d time.Duration) time.Duration { return d }), slices.Max(last) - slices.Min(first), nil
+}

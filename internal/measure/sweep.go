@@ -1,0 +1,143 @@
+package measure
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// makeInputs makes the inputs of every batch, and returns the narrowest profile that takes them all.
+// tuned has the ranges of an engine that exists already.
+func (b *bench) makeInputs(inputs []tensor.Info, tuned map[string]trt.Range) (map[string]trt.Range, error) {
+	for _, name := range slices.Sorted(maps.Keys(b.Shapes)) {
+		if !slices.ContainsFunc(inputs, func(in tensor.Info) bool { return in.Name == name }) {
+			return nil, fmt.Errorf("--shapes: there is no input %q: the model has %s", name, ListTensors(inputs))
+		}
+	}
+	var files tensor.Map
+	if b.Files != nil {
+		var err error
+		if files, err = b.Files(inputs); err != nil {
+			return nil, err
+		}
+	}
+	sizes := slices.Compact(slices.Sorted(slices.Values(b.BenchOptions.Batches)))
+	sweeps := len(sizes) > 0 && slices.ContainsFunc(inputs, batched)
+	b.Report.Batches = make([]Batch, max(len(sizes), 1))
+	profile := map[string]trt.Range{}
+	for _, in := range inputs {
+		base, source, values, err := b.baseInput(in, files, tuned[in.Name].Opt)
+		if err != nil {
+			return nil, err
+		}
+		b.sources = append(b.sources, Setting{"input " + in.Name, source})
+		for i := range b.Report.Batches {
+			batch, t := &b.Report.Batches[i], base
+			if sweeps && batched(in) {
+				if t, err = repeatRows(in.Name, base, int64(sizes[i])); err != nil {
+					return nil, err
+				}
+			}
+			if batch.data == nil {
+				batch.data = tensor.Map{}
+			}
+			batch.data[in.Name] = t
+			batch.Inputs = append(batch.Inputs, tensor.Info{Name: in.Name, DataType: t.DataType(), Shape: t.Shape()})
+		}
+		if low, high := b.Report.Batches[0].data[in.Name], b.Report.Batches[len(b.Report.Batches)-1].data[in.Name]; in.Shape.Len() < 0 {
+			profile[in.Name] = trt.Range{Min: low.Shape(), Opt: high.Shape(), Max: high.Shape()}
+		} else if values != nil {
+			profile[in.Name] = trt.Range{Min: values, Opt: values, Max: values}
+		}
+	}
+	for i := range b.Report.Batches {
+		batch := &b.Report.Batches[i]
+		if batch.Size = sharedRows(inputs, batch.data); sweeps {
+			batch.Size = int64(sizes[i])
+		} else if len(sizes) > 0 && int64(sizes[i]) != batch.Size {
+			return nil, fmt.Errorf("--batch %d: no input has a dynamic first dimension (the model has %s): export it with one", sizes[i], ListTensors(inputs))
+		}
+	}
+	return profile, nil
+}
+
+func batched(in tensor.Info) bool { return len(in.Shape) > 0 && in.Shape[0] < 0 }
+
+// sharedRows returns the first dimension of the inputs that are batched or else are at least matrices, if they agree.
+func sharedRows(inputs []tensor.Info, data tensor.Map) int64 {
+	var rows []int64
+	anyBatched := slices.ContainsFunc(inputs, batched)
+	for _, in := range inputs {
+		if shape := data[in.Name].Shape(); len(shape) > 0 && batched(in) || !anyBatched && len(shape) > 1 {
+			rows = append(rows, shape[0])
+		}
+	}
+	if rows = slices.Compact(rows); len(rows) == 1 {
+		return rows[0]
+	}
+	return 1
+}
+
+// baseInput returns an input before it is made a batch, where it is from, and its values if it is a shape tensor.
+func (b *bench) baseInput(in tensor.Info, files tensor.Map, tuned tensor.Shape) (t tensor.Tensor, source string, values []int64, err error) {
+	shape, given := b.Shapes[in.Name]
+	if t, ok := files[in.Name]; ok {
+		if given && !shape.Equal(t.Shape()) {
+			return t, "", nil, fmt.Errorf("the file of input %q has the shape %v, but --shapes says %v: leave it out", in.Name, t.Shape(), shape)
+		}
+		return t, "from a file", nil, nil
+	}
+	if !given {
+		shape = tuned
+	}
+	integers := in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64
+	switch {
+	case shape == nil && len(b.BenchOptions.Batches) > 0 && batched(in):
+		shape = append(tensor.Shape{1}, in.Shape[1:]...)
+	case shape == nil:
+		shape = in.Shape
+	case integers && len(in.Shape) <= 1 && in.Shape.Len() == int64(len(shape)) && !shape.Equal(in.Shape):
+		t, err = ShapeValues(in, shape)
+		return t, "the values " + shape.String(), shape, err
+	case in.Shape != nil && !slices.EqualFunc(in.Shape, shape, func(want, got int64) bool { return want < 0 || want == got }):
+		return t, "", nil, fmt.Errorf("--shapes: input %q is %v, which %v does not fit", in.Name, in.Shape, shape)
+	}
+	if shape == nil || slices.Contains(shape, -1) {
+		cure := "--shapes or a file for --input"
+		if batched(in) && !slices.Contains(in.Shape[1:], -1) {
+			cure = "--batch, " + cure
+		}
+		return t, "", nil, fmt.Errorf("input %q has the dynamic shape %v, and the figures depend on it: give %s", in.Name, in.Shape, cure)
+	}
+	t, source, err = Generate(in.Name, in.DataType, shape)
+	return t, "generated, " + source, nil, err
+}
+
+// profileFor returns the first profile that takes the inputs, as a session does. With none it
+// returns 0, whose bindings say what is wrong.
+func profileFor(e *trt.Engine, inputs tensor.Map) (int, error) {
+	for k := range e.Profiles() {
+		tensors, err := e.Tensors(k)
+		if err != nil {
+			return 0, err
+		}
+		if !slices.ContainsFunc(tensors, func(t trt.TensorBinding) bool { return t.Input && !takes(t, inputs[t.Name]) }) {
+			return k, nil
+		}
+	}
+	return 0, nil
+}
+
+func takes(in trt.TensorBinding, t tensor.Tensor) bool {
+	r, numbers := cmp.Or(in.Values, in.Shapes), []int64(t.Shape())
+	if in.Values != nil {
+		wide, _ := As(tensor.TypeInt64, t)
+		numbers, _ = tensor.Data[int64](wide) // nil, and so refused, if either fails
+	}
+	atMost := func(a, b int64) bool { return a <= b }
+	return r == nil || slices.EqualFunc(r.Min, numbers, atMost) && slices.EqualFunc(numbers, r.Max, atMost)
+}

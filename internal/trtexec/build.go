@@ -1,0 +1,289 @@
+package trtexec
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/calibtable"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/rewrite"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
+)
+
+// madeUpRange is the range of every tensor under --int8 with no table.
+const madeUpRange = 4
+
+// needs are the flags that only some releases can honour.
+var needs = []struct {
+	flags   string
+	feature abi.Feature
+	cure    string
+}{
+	{"fp16 best", abi.FeatureWeakTyping, "build the plan with 'puretrt build --fp16', which converts the model, and run it with --loadEngine"},
+	{"bf16", abi.FeatureBF16Flag, "on lines 11 and RTX, build the plan with 'puretrt build --bf16' and run it with --loadEngine; on line 8, use --fp16"},
+	{"int8 calib", abi.FeatureWeakTyping, "drop it for a model with Q/DQ nodes; otherwise build the plan with 'puretrt build --int8 --calibration FILE' and run it with --loadEngine"},
+	{"fp8 int4", abi.FeatureBF16Flag, "drop it: on lines 11 and RTX the model's Q/DQ nodes decide, and line 8 lacks the type"},
+	{"precisionConstraints layerPrecisions", abi.FeatureWeakTyping, "drop it, and put Cast nodes in the model"},
+	{"timingCacheFile", abi.FeatureTimingCache, "drop it, since this product times no kernels"},
+	{"useDLACore", abi.FeatureDLA, "drop it, or set PURETRT_LINE to a line with DLA"},
+	{"allowWeightStreaming", abi.FeatureWeightStreaming, "drop it, or use TensorRT 10.1 or later"},
+	{"stripWeights", abi.FeatureWeightStripping, "drop it, or use TensorRT 10 or later"},
+}
+
+func (j *job) build(ctx context.Context) (*trt.HostMemory, error) {
+	cfg, err := j.configure()
+	if err != nil {
+		return nil, err
+	}
+	b, err := builder.New(j.lib, &builder.Options{Device: cuda.Device(j.device), Logger: slog.New(j.console)})
+	if err != nil {
+		return nil, err
+	}
+	plan, err := j.buildWith(ctx, b, cfg)
+	return plan, errors.Join(err, b.Close())
+}
+
+func (j *job) buildWith(ctx context.Context, b *builder.Builder, cfg *builder.Config) (_ *trt.HostMemory, err error) {
+	network, err := b.ParseFile(j.given["onnx"], &builder.ParseOptions{
+		StronglyTyped: j.stronglyTyped(), PluginInstanceNorm: j.has("pluginInstanceNorm"),
+		AdjustForDLA: j.has("adjustForDLA"), DLAAsymmetricQuantization: j.has("uint8AsymmetricQuantizationDLA"),
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, network.Close()) }()
+	if cfg.Profiles, err = j.buildProfiles(network.Inputs()); err != nil {
+		return nil, err
+	}
+	cfg.Formats = map[string]builder.Format{}
+	if err := errors.Join(
+		assignFormats(cfg.Formats, "--inputIOFormats", j.inputFormats, network.Inputs()),
+		assignFormats(cfg.Formats, "--outputIOFormats", j.outputFormats, network.Outputs()),
+	); err != nil {
+		return nil, err
+	}
+	timings, err := j.readTimings()
+	if err != nil {
+		return nil, err
+	}
+	if j.has("timingCacheFile") {
+		cfg.TimingCache = &builder.TimingCache{Data: timings}
+	}
+	start := time.Now()
+	plan, err := b.Build(ctx, network, cfg)
+	if errors.Is(err, builder.ErrTimingCache) {
+		return nil, fmt.Errorf("--timingCacheFile: delete %s or name another file: %w", j.given["timingCacheFile"], err)
+	} else if err != nil {
+		return nil, err
+	}
+	j.Closers = append(j.Closers, plan)
+	j.console.info("Engine built in %.6g sec.", time.Since(start).Seconds())
+	j.console.info("Created engine with size: %.6g MiB", float64(plan.Len())/(1<<20))
+	if j.has("saveEngine") {
+		if err := j.save(j.given["saveEngine"], plan); err != nil {
+			return nil, fmt.Errorf("--saveEngine: %w", err)
+		}
+	}
+	return plan, j.export("timingCacheFile", func() ([]byte, error) {
+		// Another build may have added to the file meanwhile.
+		now, err := j.readTimings()
+		if err == nil && len(now) > 0 && !bytes.Equal(now, timings) {
+			err = b.MergeTimingCache(cfg.TimingCache, now)
+		}
+		return cfg.TimingCache.Data, err
+	})
+}
+
+func (j *job) readTimings() ([]byte, error) {
+	data, err := os.ReadFile(j.given["timingCacheFile"])
+	if !j.has("timingCacheFile") || errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+func (j *job) stronglyTyped() bool { return j.has("stronglyTyped") || j.has("allowWeightStreaming") }
+
+// configure does all that needs no builder, which is slow to start.
+func (j *job) configure() (*builder.Config, error) {
+	for _, n := range needs {
+		for _, flag := range strings.Fields(n.flags) {
+			if j.has(flag) && !j.lib.Has(n.feature) {
+				v := j.lib.Version()
+				return nil, fmt.Errorf("--%s is not supported on TensorRT %s (line %s): %s", flag, v, v.Line, n.cure)
+			}
+		}
+	}
+	model, err := onnx.Load(j.given["onnx"])
+	if err != nil {
+		return nil, err
+	}
+	cfg := j.config
+	cfg.NoTF32, cfg.Refittable, cfg.StripWeights = j.has("noTF32"), j.has("refit"), j.has("stripWeights")
+	cfg.VersionCompatible, cfg.ExcludeLeanRuntime = j.has("versionCompatible"), j.has("excludeLeanRuntime")
+	cfg.Sparsity, cfg.HardwareCompatible = j.given["sparsity"] == "enable", j.given["hardwareCompatibilityLevel"] == "ampere+"
+	cfg.DetailedLayers = slices.Contains([]string{"detailed", "verbose"}, j.given["profilingVerbosity"])
+	cfg.TacticSources, cfg.WeightStreaming = strings.ToUpper(j.given["tacticSources"]), j.has("allowWeightStreaming")
+	cfg.OnSettings = j.printBuild
+	if j.has("useDLACore") {
+		dla := j.dla
+		dla.GPUFallback, cfg.DLA = j.has("allowGPUFallback"), &dla
+	} else if j.has("allowGPUFallback") || j.dla != (builder.DLA{}) {
+		j.console.warn("The DLA's options have no effect without --useDLACore.")
+	}
+	cfg.FP32Layers = nil
+	for _, pattern := range j.config.FP32Layers {
+		before := len(cfg.FP32Layers)
+		for _, node := range model.GetGraph().GetNode() {
+			if name := node.GetName(); strings.Contains(pattern, "*") && name != "" && matches(pattern, name) && node.GetOpType() != "Constant" {
+				cfg.FP32Layers = append(cfg.FP32Layers, name)
+			}
+		}
+		if len(cfg.FP32Layers) == before {
+			cfg.FP32Layers = append(cfg.FP32Layers, pattern)
+		}
+	}
+	return &cfg, j.setPrecision(&cfg, model)
+}
+
+func (j *job) setPrecision(cfg *builder.Config, model *onnx.Model) (err error) {
+	if j.has("fp8") || j.has("int4") {
+		if len(j.plugins) > 0 && !j.stronglyTyped() {
+			return errors.New("--fp8 and --int4 are not supported for plugins: use --stronglyTyped")
+		}
+		j.console.warn("--fp8 and --int4 set no builder flag: the model's Q/DQ nodes decide where those types are used.")
+	}
+	if j.stronglyTyped() {
+		for _, flag := range []string{"fp16", "bf16", "int8", "best", "calib"} {
+			if j.has(flag) {
+				j.console.warn("--%s has no effect: a strongly typed network computes in the model's types.", flag)
+			}
+		}
+		return nil
+	}
+	best := j.has("best")
+	cfg.FP16, cfg.BF16, cfg.INT8 = best || j.has("fp16"), j.has("bf16"), best || j.has("int8")
+	if gpu, err := cuda.Device(j.device).Properties(); best && err == nil && gpu.Major >= 8 && j.lib.Has(abi.FeatureBF16Flag) {
+		cfg.BF16 = true
+	}
+	if cfg.DLA != nil && !cfg.INT8 {
+		cfg.FP16 = true // the DLA has no FP32
+	}
+	switch quantized := rewrite.HasQDQ(model); {
+	case j.has("calib") && (!cfg.INT8 || quantized):
+		j.console.warn("--calib has no effect without --int8, or on a model with Q/DQ nodes.")
+	case !cfg.INT8 || quantized:
+	case j.has("calib"):
+		if cfg.Ranges, _, err = calibtable.ReadFile(j.given["calib"]); errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("--calib: %w: make the table with 'puretrt calibrate'", err)
+		}
+	default:
+		j.console.warn("INT8 has no calibration table, so the ranges are made up. The plan is good for timing only: its outputs are wrong. Make a table with 'puretrt calibrate' and give it as --calib=FILE.")
+		var names []string
+		names, err = rewrite.Activations(model)
+		for _, out := range model.Outputs() {
+			names = append(names, out.Name)
+		}
+		cfg.Ranges = map[string]float32{}
+		for _, name := range names {
+			cfg.Ranges[name] = madeUpRange
+		}
+	}
+	return err
+}
+
+func (j *job) printBuild(s builder.Settings) {
+	j.console.info("=== Build Options ===")
+	j.console.info("Builder flags: %s", strings.Join(s.Flags, ", "))
+	j.console.info("Strongly typed: %t", s.StronglyTyped)
+	j.console.info("Workspace: %.6g MiB", float64(s.Workspace)/(1<<20))
+	if s.OptimizationLevel != nil {
+		j.console.info("Builder optimization level: %d", *s.OptimizationLevel)
+	}
+	for k, profile := range s.Profiles {
+		for _, name := range sortedKeys(profile) {
+			r := profile[name]
+			j.console.info("Input build shape (profile %d): %s=%s+%s+%s", k, name, formatShape(r.Min), formatShape(r.Opt), formatShape(r.Max))
+		}
+	}
+}
+
+func assignFormats(to map[string]builder.Format, flag string, formats []builder.Format, tensors []builder.TensorInfo) error {
+	if len(formats) > 1 && len(formats) != len(tensors) {
+		return fmt.Errorf("%s has %d entries for %d tensors: give one for all, or one for each", flag, len(formats), len(tensors))
+	}
+	for i, t := range tensors {
+		if len(formats) > 0 {
+			to[t.Name] = formats[i%len(formats)]
+		}
+	}
+	return nil
+}
+
+func (j *job) buildProfiles(inputs []builder.TensorInfo) (profiles []builder.Profile, err error) {
+	var infos []tensor.Info
+	for _, in := range inputs {
+		infos = append(infos, in.Info)
+	}
+	if err := j.shapes.check("--shapes", infos); err != nil {
+		return nil, err
+	}
+	for k, bounds := range j.profiles {
+		if err := bounds[1].check("--minShapes, --optShapes or --maxShapes", infos); err != nil {
+			return nil, err
+		}
+		profile := builder.Profile{}
+		for _, in := range inputs {
+			var r [3]tensor.Shape
+			for i := range r {
+				if r[i], _ = bounds[i].find(in.Name); r[i] == nil && k == j.useProfile {
+					r[i], _ = j.shapes.find(in.Name)
+				}
+			}
+			if !in.ShapeTensor && in.Shape.Len() >= 0 {
+				for _, shape := range []tensor.Shape{bounds[0][in.Name], bounds[1][in.Name], bounds[2][in.Name], j.shapes[in.Name]} {
+					if shape != nil && !shape.Equal(in.Shape) {
+						return nil, fmt.Errorf("input %q has the fixed shape %v, not %v: drop it from the shape flags, or export the model with dynamic dimensions", in.Name, in.Shape, shape)
+					}
+				}
+				continue
+			}
+			if r[1] == nil {
+				ones := j.standIn(in.Info, in.ShapeTensor, "--minShapes, --optShapes or --maxShapes")
+				r = [3]tensor.Shape{ones, ones, ones}
+			}
+			profile[in.Name] = trt.Range{Min: r[0], Opt: r[1], Max: r[2]}
+		}
+		if len(profile) > 0 {
+			profiles = append(profiles, profile)
+		}
+	}
+	return profiles, nil
+}
+
+// standIn returns, with a warning, what an input gets if no flag names it: 1 for each number that is unknown.
+func (j *job) standIn(in tensor.Info, shapeTensor bool, flags string) tensor.Shape {
+	numbers := slices.Clone(in.Shape)
+	if shapeTensor {
+		numbers = slices.Repeat(tensor.Shape{-1}, int(max(in.Shape.Len(), 0)))
+	}
+	for i, n := range numbers {
+		if n < 0 {
+			numbers[i] = 1
+		}
+	}
+	j.console.warn("Input %q is dynamic and has no %s, so it is set to %s.", in.Name, flags, formatShape(numbers))
+	return numbers
+}

@@ -1,0 +1,233 @@
+package trtexec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// stage is the part of the job that a flag is for.
+type stage int
+
+const (
+	general stage = iota
+	building
+	running
+)
+
+// flag is a flag that is honoured. One with no set is looked up in Options.given where it matters.
+type flag struct {
+	stage stage
+	// value is empty for a switch.
+	name, value, help string
+	set               func(o *Options, value string) error
+	repeats           bool
+}
+
+var aliases = map[string]string{
+	"streams": "infStreams", "plugins": "staticPlugins", "vc": "versionCompatible",
+	"pi": "pluginInstanceNorm", "ni": "nativeInstanceNorm", "weightless": "stripWeights",
+}
+
+var flags = []flag{
+	{general, "onnx", "FILE", "the model to build", nil, false},
+	{general, "saveEngine", "FILE", "where to write the plan", nil, false},
+	{general, "loadEngine", "FILE", "a plan to run instead", nil, false},
+	{general, "skipInference", "", "stop after building or loading", nil, false},
+	{general, "getPlanVersionOnly", "", "print the release that built the plan, and stop", nil, false},
+	{general, "verbose", "", "print all of TensorRT's log", nil, false},
+	{general, "device", "N", "the GPU", whole(0, 1<<10, func(o *Options, n int) { o.device = n }), false},
+	{general, "shapes", "NAME:1x3,...", "the shapes to run, and to build for if no others are given", func(o *Options, v string) (err error) {
+		o.shapes, err = parseShapes(v)
+		return err
+	}, false},
+	{general, "minShapes", "NAME:1x3,...", "a profile's smallest shapes", nil, true},
+	{general, "optShapes", "NAME:1x3,...", "the shapes to tune a profile for", nil, true},
+	{general, "maxShapes", "NAME:1x3,...", "a profile's largest shapes", nil, true},
+	{general, "profile", "N", "starts a profile, whose shape flags follow", nil, true},
+	{general, "useProfile", "N", "the profile to run", whole(0, 1<<16, func(o *Options, n int) { o.useProfile = n }), false},
+	{general, "staticPlugins", "FILE", "a plugin library to load (repeatable)", addPlugin, true},
+	{general, "dynamicPlugins", "FILE", "the same", addPlugin, true},
+	{general, "useDLACore", "N", "the Deep Learning Accelerator to use", whole(0, 1<<10, func(o *Options, n int) { o.dla.Core = n }), false},
+	{general, "versionCompatible", "", "build a plan for later releases too, or let a plan run its host code", nil, false},
+	{general, "leanDLLPath", "FILE", "the lean runtime for a plan that has none inside", nil, false},
+	{general, "stripWeights", "", "leave the weights out of the plan; --onnx puts them back for a run", nil, false},
+	{general, "allowWeightStreaming", "", "let the engine keep weights in host memory", nil, false},
+	{general, "dumpLayerInfo", "", "print the engine's layers", nil, false},
+	{general, "exportLayerInfo", "FILE", "write them as JSON", nil, false},
+
+	{building, "fp16", "", "allow FP16 kernels (lines 8 and 10)", nil, false},
+	{building, "bf16", "", "allow BF16 kernels (line 10)", nil, false},
+	{building, "int8", "", "allow INT8 kernels (lines 8 and 10)", nil, false},
+	{building, "best", "", "allow all of those", nil, false},
+	{building, "fp8", "", "accepted on line 10, where the model's Q/DQ nodes decide", nil, false},
+	{building, "int4", "", "the same", nil, false},
+	{building, "calib", "FILE", "the calibration table for --int8", nil, false},
+	{building, "noTF32", "", "keep FP32 products at full precision", nil, false},
+	{building, "stronglyTyped", "", "compute in the model's own types", nil, false},
+	{building, "memPoolSize", "POOL:SIZE,...", "limits for workspace, dlaSRAM, dlaLocalDRAM and dlaGlobalDRAM", setPools, true},
+	{building, "builderOptimizationLevel", "N", "0 to 5 (3)", whole(0, 5, func(o *Options, n int) { o.config.OptimizationLevel = &n }), false},
+	{building, "timingCacheFile", "FILE", "kernel timings to read and add to", nil, false},
+	{building, "profilingVerbosity", "LEVEL", "layer_names_only or detailed", oneOf("layer_names_only", "detailed", "default", "verbose"), false},
+	{building, "setPluginsToSerialize", "FILE", "a plugin library to put into the plan (repeatable)", func(o *Options, v string) error {
+		o.config.EmbedPlugins = append(o.config.EmbedPlugins, v)
+		return nil
+	}, true},
+	{building, "allowGPUFallback", "", "run on the GPU what the DLA cannot", nil, false},
+	{building, "adjustForDLA", "", "let the parser change layers to suit the DLA", nil, false},
+	{building, "uint8AsymmetricQuantizationDLA", "", "accept uint8 and zero points in quantization for the DLA", nil, false},
+	{building, "inputIOFormats", "[TYPE:]LAYOUT,...", "one for all inputs, or one for each", func(o *Options, v string) (err error) {
+		o.inputFormats, err = parseFormats(v)
+		return err
+	}, false},
+	{building, "outputIOFormats", "[TYPE:]LAYOUT,...", "the same for outputs", func(o *Options, v string) (err error) {
+		o.outputFormats, err = parseFormats(v)
+		return err
+	}, false},
+	{building, "precisionConstraints", "MODE", "none, obey or prefer, which is obeyed too", oneOf("none", "obey", "prefer"), false},
+	{building, "layerPrecisions", "NAME:fp32,...", "layers to keep in FP32", setLayerPrecisions, false},
+	{building, "excludeLeanRuntime", "", "leave the lean runtime out of a version-compatible plan", nil, false},
+	{building, "hardwareCompatibilityLevel", "LEVEL", "none or ampere+", oneOf("none", "ampere+"), false},
+	{building, "sparsity", "MODE", "disable or enable", oneOf("disable", "enable"), false},
+	{building, "tacticSources", "+A,-B", "kernel libraries to turn on and off", nil, false},
+	{building, "maxAuxStreams", "N", "the most extra streams of the engine", whole(-1, 1<<10, func(o *Options, n int) {
+		if n >= 0 {
+			o.config.AuxStreams = &n
+		}
+	}), false},
+	{building, "refit", "", "build a refittable engine", nil, false},
+	{building, "pluginInstanceNorm", "", "use the plugin for InstanceNormalization", nil, false},
+	{building, "nativeInstanceNorm", "", "use TensorRT's own layer, as is the default", nil, false},
+
+	{running, "warmUp", "MS", "the time to run before measuring (200)", func(o *Options, v string) (err error) {
+		o.limits.WarmUp, err = parseDuration(v, time.Millisecond)
+		return err
+	}, false},
+	{running, "duration", "SECONDS", "the least time to measure (3); -1 runs until interrupted", func(o *Options, v string) (err error) {
+		if o.limits.Duration = -1; v != "-1" {
+			o.limits.Duration, err = parseDuration(v, time.Second)
+		}
+		return err
+	}, false},
+	{running, "iterations", "N", "the least runs to measure on each stream (10)", whole(0, math.MaxInt32, func(o *Options, n int) { o.limits.Iterations = n }), false},
+	{running, "idleTime", "MS", "a pause after each run", func(o *Options, v string) (err error) {
+		o.idle, err = parseDuration(v, time.Millisecond)
+		return err
+	}, false},
+	{running, "avgRuns", "N", "the runs in each line of averages (10)", whole(1, math.MaxInt32, func(o *Options, n int) { o.averaged = n }), false},
+	{running, "percentile", "P,...", "the percentiles to print (90,95,99)", setPercentiles, false},
+	{running, "infStreams", "N", "the contexts that run side by side (1)", whole(1, 1<<10, func(o *Options, n int) { o.streams = n }), false},
+	{running, "threads", "", "drive each from its own goroutine", nil, false},
+	{running, "exposeDMA", "", "do not overlap copies with other runs", nil, false},
+	{running, "useCudaGraph", "", "replay a CUDA graph (the default on line 11)", nil, false},
+	{running, "noCudaGraph", "", "do not", nil, false},
+	{running, "noDataTransfers", "", "leave the copies out (the default on line 11)", nil, false},
+	{running, "includeDataTransfers", "", "do not", nil, false},
+	{running, "useSpinWait", "", "spin while waiting (the default on line 11)", nil, false},
+	{running, "noSpinWait", "", "do not", nil, false},
+	{running, "weightStreamingBudget", "BUDGET", "-2 (off), -1 (automatic), a size or a percentage", setBudget, false},
+	{running, "allocationStrategy", "static", "as is the default", oneOf("static"), false},
+	{running, "loadInputs", "NAME:FILE,...", "inputs as raw bytes; others are generated", func(o *Options, v string) (err error) {
+		o.files, err = parseNamed(v, `name:file.bin, or 'name':C:\file.bin`, func(path string) (string, error) { return path, nil })
+		return err
+	}, false},
+	{running, "dumpOutput", "", "print the outputs of the last run", nil, false},
+	{running, "exportOutput", "FILE", "write them as JSON", nil, false},
+	{running, "dumpRawBindingsToFile", "", "write each input and output as raw bytes, in the working folder", nil, false},
+	{running, "exportTimes", "FILE", "write the times of each run as JSON", nil, false},
+	{running, "dumpProfile", "", "print the time of each layer", nil, false},
+	{running, "exportProfile", "FILE", "write those as JSON", nil, false},
+	{running, "separateProfileRun", "", "time the layers in a run of their own, as is always done", nil, false},
+}
+
+func whole(low, high int, set func(*Options, int)) func(*Options, string) error {
+	return func(o *Options, v string) error {
+		n, err := parseInt(v, low, high)
+		set(o, n)
+		return err
+	}
+}
+
+func oneOf(choices ...string) func(*Options, string) error {
+	return func(_ *Options, v string) error {
+		if !slices.Contains(choices, v) {
+			return fmt.Errorf("this value is not supported: use %s", strings.Join(choices[:min(len(choices), 3)], " or "))
+		}
+		return nil
+	}
+}
+
+func addPlugin(o *Options, path string) error {
+	o.plugins = append(o.plugins, path)
+	return nil
+}
+
+func setPools(o *Options, v string) error {
+	sizes, err := parseNamed(v, "workspace:4096M", func(size string) (int64, error) { return parseSize(size, 1<<20) })
+	pools := map[string]*int64{"workspace": &o.config.Workspace, "dlaSRAM": &o.dla.SRAM, "dlaLocalDRAM": &o.dla.LocalDRAM, "dlaGlobalDRAM": &o.dla.GlobalDRAM}
+	for _, name := range slices.Sorted(maps.Keys(sizes)) {
+		if pools[name] == nil {
+			return fmt.Errorf("the pool %q cannot be limited: use workspace, dlaSRAM, dlaLocalDRAM or dlaGlobalDRAM", name)
+		}
+		// To the builder, zero means no limit.
+		*pools[name] = max(sizes[name], 1)
+	}
+	return err
+}
+
+func setLayerPrecisions(o *Options, v string) error {
+	layers, err := parseNamed(v, "name:fp32", func(kind string) (t tensor.DataType, err error) {
+		if t.UnmarshalText([]byte(kind)) != nil || t != tensor.TypeFloat32 {
+			err = errors.New("only fp32 can be asked for: for another type, cast in the model and build with --stronglyTyped")
+		}
+		return t, err
+	})
+	o.config.FP32Layers = slices.Sorted(maps.Keys(layers))
+	return err
+}
+
+func setPercentiles(o *Options, v string) error {
+	o.percentiles = nil
+	for field := range strings.SplitSeq(v, ",") {
+		p, err := parseNumber(field, 100)
+		if err != nil {
+			return err
+		}
+		o.percentiles = append(o.percentiles, p)
+	}
+	return nil
+}
+
+func setBudget(o *Options, v string) (err error) {
+	switch percent, relative := strings.CutSuffix(v, "%"); {
+	case relative:
+		o.budgetPercent, err = parseNumber(percent, 100)
+	case v == "-1":
+		o.budget = -1
+	case v != "-2":
+		o.budget, err = parseSize(v, 1)
+	}
+	return err
+}
+
+// Usage lists the flags.
+func Usage() string {
+	var text strings.Builder
+	text.WriteString("Usage: puretrt trtexec --onnx=FILE | --loadEngine=FILE [--flag[=value]]...\n")
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for i, f := range flags {
+		if i == 0 || f.stage != flags[i-1].stage {
+			_, _ = fmt.Fprintf(columns, "\n%s:\n", [...]string{"General", "Building", "Running"}[f.stage])
+		}
+		_, _ = fmt.Fprintf(columns, "  --%s\t%s\n", strings.TrimSuffix(f.name+"="+f.value, "="), f.help)
+	}
+	_ = columns.Flush() // a strings.Builder cannot fail
+	return text.String()
+}

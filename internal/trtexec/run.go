@@ -1,0 +1,219 @@
+package trtexec
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/measure"
+	"github.com/puretrt/puretrt/internal/savefile"
+	"github.com/puretrt/puretrt/trt"
+)
+
+// Env is what surrounds a run.
+type Env struct {
+	// Stdout gets information and results, and Stderr warnings and errors, in whole lines.
+	Stdout, Stderr io.Writer
+	// Library, if nil, is chosen as everywhere else.
+	Library *trt.Library
+	// Guard, if not nil, is given each write of a file to do.
+	Guard func(write func() error) error
+}
+
+type job struct {
+	*Options
+	measure.Closers
+	env     Env
+	lib     *trt.Library
+	console *console
+}
+
+// Run does what the options say, between trtexec's first and last lines.
+func Run(ctx context.Context, o *Options, env Env) error {
+	j := &job{Options: o, env: env, lib: env.Library, console: &console{out: env.Stdout, err: env.Stderr, verbose: o.has("verbose")}}
+	var err error
+	if j.lib == nil && !j.has("getPlanVersionOnly") {
+		j.lib, err = trt.Open(&trt.Options{Build: !j.has("loadEngine"), PlanFile: j.given["loadEngine"], Device: cuda.Device(j.device)})
+	}
+	j.banner("RUNNING")
+	if err == nil {
+		err = errors.Join(j.run(ctx), j.Close())
+	}
+	if err != nil {
+		j.banner("FAILED")
+		return err
+	}
+	j.banner("PASSED")
+	return j.console.failed
+}
+
+func (j *job) banner(state string) {
+	version := ""
+	if j.lib != nil {
+		v, format := j.lib.Version(), " [TensorRT v%d%02d%02d]"
+		if v.Line == abi.Line8 {
+			format = " [TensorRT v%d%d%02d]"
+		}
+		version = fmt.Sprintf(format, v.Major, v.Minor, v.Patch)
+	}
+	line := strings.ReplaceAll(strings.Join(j.args, " "), "\n", `\n`)
+	j.console.print(j.console.out, "", fmt.Sprintf("&&&& %s TensorRT.trtexec%s # puretrt trtexec %s", state, version, line))
+}
+
+func (j *job) run(ctx context.Context) error {
+	for _, warning := range j.warnings {
+		j.console.warn("%s", warning)
+	}
+	if j.has("getPlanVersionOnly") {
+		info, err := trt.ReadPlanInfo(j.given["loadEngine"])
+		if err == nil {
+			j.console.info("Plan was created with TensorRT version %s (line %s)", info.Version, info.Version.Line)
+		}
+		return err
+	}
+	if err := j.checkFiles(); err != nil {
+		return err
+	}
+	j.console.info("TensorRT version: %s", j.lib.Version())
+	j.console.info("Library: %s", j.lib)
+	for _, s := range measure.Hardware(cuda.Device(j.device)) {
+		j.console.info("%s: %s", s.Name, s.Value)
+	}
+	if len(j.plugins) > 0 {
+		if err := j.lib.LoadPlugins(j.plugins...); err != nil {
+			return err
+		}
+	}
+	var plan *trt.HostMemory
+	if !j.has("loadEngine") {
+		var err error
+		if plan, err = j.build(ctx); err != nil {
+			return err
+		}
+		// Nothing more needs the engine, and TensorRT for RTX may have built it without a GPU.
+		if j.has("skipInference") && !j.has("dumpLayerInfo") && !j.has("exportLayerInfo") {
+			return nil
+		}
+	}
+	engine, err := j.load(plan)
+	if err != nil {
+		return err
+	}
+	if j.has("skipInference") {
+		return j.layerInfo(engine.Inspect)
+	}
+	return j.infer(ctx, engine)
+}
+
+// checkFiles finds a wrong path before a long build would.
+func (j *job) checkFiles() error {
+	for _, flag := range []string{"saveEngine", "timingCacheFile", "exportTimes", "exportProfile", "exportOutput", "exportLayerInfo"} {
+		if path, ok := j.given[flag]; ok {
+			if stat, err := os.Stat(path); err == nil && stat.IsDir() {
+				return fmt.Errorf("--%s takes a file, and %s is a folder", flag, path)
+			}
+			if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+				return fmt.Errorf("--%s: %w", flag, err)
+			}
+		}
+	}
+	for _, path := range j.files {
+		if _, err := os.Stat(path); err != nil && !j.has("skipInference") {
+			return fmt.Errorf("--loadInputs: %w (if the path holds a colon, put the name in single quotes)", err)
+		}
+	}
+	return nil
+}
+
+func (j *job) save(path string, contents io.WriterTo) error {
+	write := func() error { return savefile.Write(path, contents) }
+	// Scripts name /dev/stdout and /dev/null, which must be written to and not replaced.
+	if stat, err := os.Lstat(path); err == nil && !stat.Mode().IsRegular() {
+		write = func() error {
+			f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+			if err != nil {
+				return err
+			}
+			_, err = contents.WriteTo(f)
+			return errors.Join(err, f.Close())
+		}
+	}
+	if j.env.Guard != nil {
+		return j.env.Guard(write)
+	}
+	return write()
+}
+
+// export writes the file that a flag names, if it is given.
+func (j *job) export(flag string, contents func() ([]byte, error)) error {
+	if !j.has(flag) {
+		return nil
+	}
+	data, err := contents()
+	if err == nil {
+		err = j.save(j.given[flag], bytes.NewReader(data))
+	}
+	if err != nil {
+		return fmt.Errorf("--%s: %w", flag, err)
+	}
+	return nil
+}
+
+// load makes an engine of the plan or, if that is nil, of --loadEngine.
+func (j *job) load(plan *trt.HostMemory) (engine *trt.Engine, err error) {
+	options := &trt.RuntimeOptions{
+		Device: cuda.Device(j.device), Logger: slog.New(j.console), LeanRuntime: j.given["leanDLLPath"],
+		AllowHostCode: j.has("versionCompatible") || plan != nil && len(j.config.EmbedPlugins) > 0,
+	}
+	if j.has("useDLACore") {
+		options.DLACore = &j.dla.Core
+	}
+	runtime, err := j.lib.NewRuntime(options)
+	if err != nil {
+		if plan != nil && errors.Is(err, cuda.ErrNoGPU) {
+			err = fmt.Errorf("the plan is built, but cannot be loaded (--skipInference stops before that, unless layer information is asked for): %w", err)
+		}
+		return nil, err
+	}
+	j.Closers = append(j.Closers, runtime)
+	start := time.Now()
+	if plan != nil {
+		engine, err = runtime.LoadReader(io.NewSectionReader(plan, 0, plan.Len()))
+	} else {
+		engine, err = runtime.LoadFile(j.given["loadEngine"])
+	}
+	if refused, ok := errors.AsType[*trt.PlanError](err); ok && refused.Problem == trt.PlanHostCode {
+		return nil, fmt.Errorf("the plan carries code for the CPU: if you trust it, add --versionCompatible (%w)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	j.Closers = append(j.Closers, engine)
+	j.console.info("Engine deserialized in %.6g sec.", time.Since(start).Seconds())
+	if j.has("onnx") && j.has("loadEngine") && !j.has("stripWeights") {
+		j.console.warn("--onnx is not read, because --loadEngine gives the plan.")
+	}
+	return engine, nil
+}
+
+func (j *job) layerInfo(inspect func(trt.InspectFormat) (trt.Inspection, error)) error {
+	if j.has("dumpLayerInfo") {
+		found, err := inspect(trt.InspectText)
+		if err != nil {
+			return err
+		}
+		j.console.info("Layer Information:\n%s", found.Engine)
+	}
+	return j.export("exportLayerInfo", func() ([]byte, error) {
+		found, err := inspect(trt.InspectJSON)
+		return []byte(found.Engine), err
+	})
+}

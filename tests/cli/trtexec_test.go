@@ -1,0 +1,197 @@
+package cli_test
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/loader"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/internal/fake"
+	"github.com/puretrt/puretrt/tests/internal/harness"
+)
+
+// trtexec runs a short measurement, with flags that spaces separate.
+func (m *machine) trtexec(flags string) result {
+	m.t.Helper()
+	if !strings.Contains(flags, "--skipInference") {
+		flags += " --warmUp=0 --duration=0"
+	}
+	return m.run(strings.Fields("trtexec " + flags)...)
+}
+
+func (r result) passes(texts ...string) result {
+	r.t.Helper()
+	require.Zero(r.t, r.status, r)
+	assert.Regexp(r.t, `\n&&&& PASSED TensorRT.trtexec.* # puretrt trtexec --.*\n$`, r.stdout)
+	return r.prints(texts...)
+}
+
+func (r result) warns(texts ...string) result {
+	r.t.Helper()
+	return r.fails(0, texts...)
+}
+
+type trtexecOutput struct {
+	Name, Dimensions string
+	Values           []float64
+}
+
+func trtexecFile[T any](m *machine, name string) (v T) {
+	m.t.Helper()
+	require.NoError(m.t, json.Unmarshal(m.read(name), &v))
+	require.NoError(m.t, os.Remove(m.path(name)))
+	return v
+}
+
+// trtexecMLP runs the flags on the sample input, and checks the output.
+func (m *machine) trtexecMLP(flags string) result {
+	m.t.Helper()
+	m.write("x.bin", harness.Tensor(m.t, "mlp-x.npy").Bytes())
+	r := m.trtexec(flags + " --loadInputs=x:x.bin --exportOutput=y.json").passes()
+	got := trtexecFile[[]trtexecOutput](m, "y.json")
+	require.Len(m.t, got, 1)
+	assert.Equal(m.t, "y 1x10", got[0].Name+" "+got[0].Dimensions)
+	assert.InDeltaSlice(m.t, harness.Floats(m.t, harness.Tensor(m.t, "mlp-y.npy")), got[0].Values, 1e-2)
+	return r
+}
+
+func TestTrtexecFiles(t *testing.T) {
+	eachLine(t, func(t *testing.T, m *machine, line string) {
+		m.trtexec("--onnx=mlp.onnx --saveEngine=out/p --skipInference --profilingVerbosity=detailed").passes("Engine built in")
+		r := m.with(fake.EnvKernelDelay + "=2").trtexecMLP("--loadEngine=out/p --iterations=6 --avgRuns=3 --percentile=50,99.9 --dumpOutput --dumpProfile " +
+			"--dumpLayerInfo --exportTimes=t.json --exportProfile=p.json --exportLayerInfo=l.json --dumpRawBindingsToFile")
+		r.prints("Timing trace has 6 queries", "Average on 3 runs", "] [I] Throughput: ", "GPU Compute Time: min = ", "percentile(99.9%) = ",
+			"Total GPU Compute Time", "y: (1x10)", "=== Profile (6 iterations ) ===", "Layer Information:")
+		if line == "11" {
+			r.prints("Data transfers: Disabled", "CUDA Graph: Enabled", "Spin-wait: Enabled", "H2D Latency: min = 0 ms, max = 0 ms")
+		} else {
+			r.prints("Data transfers: Enabled", "CUDA Graph: Disabled", "Spin-wait: Disabled")
+		}
+
+		times := trtexecFile[[]map[string]float64](m, "t.json")
+		require.Len(t, times, 6)
+		for _, run := range times {
+			assert.Len(t, run, 12)
+			assert.GreaterOrEqual(t, run["computeMs"], 1.9)
+			assert.InDelta(t, run["h2dMs"]+run["computeMs"]+run["d2hMs"], run["latencyMs"], 1e-6)
+			assert.InDelta(t, run["endComputeMs"]-run["startComputeMs"], run["computeMs"], 1e-6)
+			assert.LessOrEqual(t, run["endH2dMs"], run["startComputeMs"]+0.01)
+			assert.LessOrEqual(t, run["endComputeMs"], run["startD2hMs"]+0.01)
+		}
+		profile := trtexecFile[[]map[string]any](m, "p.json")
+		require.Greater(t, len(profile), 1)
+		assert.Equal(t, map[string]any{"count": 6.0}, profile[0])
+		percent := 0.0
+		for _, layer := range profile[1:] {
+			assert.InDelta(t, layer["timeMs"], 6*layer["averageMs"].(float64), 1e-6)
+			percent += layer["percentage"].(float64)
+		}
+		assert.InDelta(t, 100, percent, 1e-6)
+		assert.Contains(t, trtexecFile[map[string]any](m, "l.json"), "Layers")
+		assert.Equal(t, m.read("x.bin"), m.read("x.input.1.64.fp32.raw"))
+		assert.Len(t, m.read("y.output.1.10.fp32.raw"), 40)
+	})
+}
+
+func TestTrtexecWaysOfRunning(t *testing.T) {
+	m := onFake(t, "10")
+	m.trtexecMLP("--onnx=mlp.onnx --streams=3 --useCudaGraph --useSpinWait").prints("has 30 queries", "CUDA Graph: Enabled")
+	m.trtexecMLP("--onnx=mlp.onnx --infStreams=2 --threads --noDataTransfers --verbose").prints("has 20 queries", "[V] [TRT]")
+	m.trtexecMLP("--onnx=mlp.onnx --exposeDMA --idleTime=1 --device=1").prints("device 1")
+	m.trtexecMLP("--onnx=mlp.onnx --stripWeights --saveEngine=bare")
+	m.trtexecMLP("--loadEngine=bare --stripWeights --onnx=mlp.onnx")
+	m.trtexecMLP("--onnx=mlp.onnx --allowWeightStreaming --weightStreamingBudget=50% --useCudaGraph").warns("streamed weights")
+	m.trtexecMLP("--onnx=mlp.onnx --fp16 --outputIOFormats=fp16:chw --precisionConstraints=obey --layerPrecisions=*:fp32").prints("OBEY")
+	m.with(fake.EnvDLACores+"=2").trtexecMLP("--onnx=mlp.onnx --useDLACore=1 --allowGPUFallback").prints("GPU_FALLBACK", "FP16")
+	m.trtexec("--onnx=nonzero.onnx --useCudaGraph --dumpOutput").passes("CUDA Graph: Disabled").warns("depends on the data")
+	m.with("PURETRT_LINE=11").trtexecMLP("--onnx=mlp.onnx --includeDataTransfers --noCudaGraph --useSpinWait").
+		prints("Data transfers: Enabled", "CUDA Graph: Disabled").warns("--noSpinWait")
+
+	m.trtexecMLP("--onnx=mlp.onnx --vc --saveEngine=vc")
+	m.trtexec("--loadEngine=vc").fails(1, "--versionCompatible")
+	m.trtexecMLP("--loadEngine=vc --vc --fp16").warns("--fp16 has no effect")
+	m.trtexec("--loadEngine=mlp-8.6.0-sm90.plan --getPlanVersionOnly").passes("8.6.0")
+}
+
+func TestTrtexecPrecision(t *testing.T) {
+	m := onFake(t, "10")
+	build := "--onnx=mlp.onnx --skipInference "
+	m.trtexec(build+"--best --memPoolSize=workspace:1.5g --builderOptimizationLevel=1 --noTF32").
+		passes("flags: BF16, FP16, INT8\n", "Workspace: 1536 MiB", "level: 1").warns("timing only")
+	m.trtexec(build + "--fp16=false").passes("FP16").warns("turns the switch on")
+	assert.NotContains(t, m.trtexec(build+"--fp16 --stronglyTyped").passes("Strongly typed: true").warns("no effect").stdout, "FP16")
+	m.write("table", []byte("TRT-8600-EntropyCalibration2\nx: 3c010a14\n"))
+	assert.NotContains(t, m.trtexec(build+"--int8 --calib=table").passes("INT8").stderr, "timing only")
+	m.trtexec(build+"--int8 --calib=missing").fails(1, "puretrt calibrate")
+	for _, line := range []string{"11", "rtx"} {
+		m.with("PURETRT_LINE="+line).trtexec(build+"--fp16").fails(1, "puretrt build --fp16").prints("&&&& FAILED")
+	}
+}
+
+func TestTrtexecShapes(t *testing.T) {
+	m := onFake(t, "10")
+	model := "--onnx=" + m.negation("N", 2) + " --dumpOutput "
+	m.trtexec(model).passes("x=1x2+1x2+1x2", "y: (1x2)").warns(`"x" is dynamic`)
+	m.trtexec(model+"--shapes=*:3x2").passes("x=3x2+3x2+3x2", "y: (3x2)")
+	m.trtexec(model+"--minShapes=x:2x2 --maxShapes='x':5x2 --saveEngine=p").passes("x=2x2+5x2+5x2", "y: (5x2)").warns("--optShapes")
+	m.trtexec("--loadEngine=p --shapes=x:4x2 --dumpOutput").passes("y: (4x2)")
+	m.trtexec("--loadEngine=p").fails(1, "--shapes")
+	m.trtexec("--loadEngine=p --useProfile=1").fails(1, "last profile is 0")
+	m.trtexec(model+"--profile=0 --optShapes=x:1x2 --profile=1 --optShapes=x:7x2 --useProfile=1").passes("(profile 1): x=7x2", "y: (7x2)")
+	m.trtexec(model+"--shapes=z:1x2").fails(1, `no input "z"`)
+	m.trtexec("--onnx=mlp.onnx --shapes=x:2x64").fails(1, "fixed shape")
+	m.trtexec("--onnx=reshape-by-input.onnx --shapes=shape:3x2 --dumpOutput --useCudaGraph").passes("(3x2)")
+
+	model += "--shapes=x:1x2 --loadInputs=x:"
+	m.trtexec(model + m.write("a", tensor.Of([]float32{0.1, -16777216}, 2).Bytes())).passes("-0.1 1.6777216e+07")
+	m.trtexec(model+m.write("a", make([]byte, 16))).fails(1, "twice")
+	m.trtexec(model+m.write("a", make([]byte, 7))).fails(1, "7 bytes", "takes 8")
+	m.trtexec(model+"mlp-x.npy").fails(1, "tofile")
+	m.trtexec(model+"missing").fails(1, "missing")
+}
+
+func TestTrtexecTimingCache(t *testing.T) {
+	m := onFake(t, "10")
+	flags := "--onnx=mlp.onnx --skipInference --timingCacheFile=new/timings"
+	m.trtexec(flags).passes()
+	assert.NotEmpty(t, m.read("new/timings"))
+	m.trtexec(flags).passes()
+	m.write("new/timings", []byte("somebody's notes"))
+	m.trtexec(flags).fails(1, "new/timings")
+	assert.Equal(t, "somebody's notes", string(m.read("new/timings")))
+}
+
+func TestTrtexecUsage(t *testing.T) {
+	m := newMachine(t)
+	for _, args := range [][]string{{"trtexec"}, {"trtexec", "--help"}, {"help", "trtexec"}} {
+		m.ok(args...).prints("--saveEngine=FILE")
+	}
+	m.run("trtexec", "--onnx", "mlp.onnx").fails(2, "--onnx=FILE")
+	m.run("trtexec", "--onnx=mlp.onnx", "--workspace=512").fails(2, "--memPoolSize=workspace:512")
+}
+
+func TestTrtexecEndlessRunStopsOnInterrupt(t *testing.T) {
+	m := onFake(t, "10")
+	cmd := m.command("trtexec", "--onnx=mlp.onnx", "--duration=-1", "--exportLayerInfo=started")
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	require.NoError(t, cmd.Start())
+	require.Eventually(t, func() bool { _, err := os.Stat(m.path("started")); return err == nil }, time.Minute, 10*time.Millisecond)
+	require.NoError(t, cmd.Process.Signal(os.Interrupt))
+	require.Error(t, cmd.Wait())
+	assert.Equal(t, "puretrt: interrupted\n", stderr.String())
+}
+
+func TestTrtexecBuildsOnRealRTX(t *testing.T) {
+	m := bare(t, realLibrary(t, loader.TensorRT, "rtx"))
+	m.trtexec("--onnx="+m.negation("N", 2)+" --saveEngine=p --skipInference --minShapes=x:1x2 --optShapes=x:2x2 --maxShapes=x:4x2 "+
+		"--memPoolSize=workspace:256 --builderOptimizationLevel=0").passes("x=1x2+2x2+4x2", "Workspace: 256 MiB")
+	m.trtexec("--loadEngine=p --getPlanVersionOnly").passes("line rtx")
+	m.trtexec("--loadEngine=p").fails(1, "GPU").prints("&&&& FAILED")
+}
