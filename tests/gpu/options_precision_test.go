@@ -185,6 +185,8 @@ func TestOptionsCalibrate(t *testing.T) {
 		} else if assert.NoError(t, err) {
 			assert.InEpsilon(t, 4, minMax["x"], 0.02)
 			assert.InEpsilon(t, 8, minMax["b"], 0.02)
+			assert.Positive(t, table["x"])
+			table = minMax // so few values make no histogram worth trusting
 		}
 
 		o.Build.Calibration, o.Build.FP16 = table, false
