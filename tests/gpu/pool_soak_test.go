@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -100,7 +101,11 @@ func TestPoolSoak(t *testing.T) {
 		assert.Positive(t, s.Canceled)
 		assert.Greater(t, s.Rows, 4*s.Batches, "requests were batched")
 		assert.Less(t, after.Heap-before.Heap, int64(2<<20))
-		assert.Less(t, after.Resident-before.Resident, int64(32<<20))
+		if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			t.Log("SKIPPED: resident memory, since the race detector's history of each goroutine grows")
+		} else {
+			assert.Less(t, after.Resident-before.Resident, int64(32<<20))
+		}
 		assert.Less(t, after.Threads-before.Threads, int64(runtime.GOMAXPROCS(0)+8))
 		if harness.Real() { // The figure is the whole GPU's, and CUDA takes memory in blocks of 2 MiB.
 			assert.LessOrEqual(t, after.Device-before.Device, int64(8<<20))
