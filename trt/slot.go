@@ -14,12 +14,10 @@ var contextSetAddress = native.Method2[bool, string, native.Ptr]("VExecutionCont
 // stagingLimit caps what is set aside for a profile's largest shape before that shape is seen.
 const stagingLimit = 256 << 20
 
-// A staged tensor up to these sizes is used in place, in mapped host memory:
-// crossing the bus from a kernel then costs less than starting a copy.
-var (
-	mappedInputLimit  = knob("MAPIN", 16<<10)
-	mappedOutputLimit = knob("MAPOUT", 64<<10)
-)
+// mappedOutputLimit is the size up to which a staged output is written in place,
+// in mapped host memory, which costs less than a copy after the last kernel.
+// Inputs gain nothing from that: kernels would wait on the bus to read them.
+const mappedOutputLimit = 128 << 10
 
 // region is memory that the bindings keep alive, even if its Memory is closed.
 type region struct {
@@ -103,10 +101,8 @@ func (b *bindings) inPlace(s *slot) bool {
 		return true
 	case !s.staged || s.explicit || s.allocator != nil:
 		return false
-	case s.Input:
-		return b.waiter.integrated || s.size <= mappedInputLimit
 	}
-	return b.waiter.integrated || s.size <= mappedOutputLimit
+	return b.waiter.integrated || !s.Input && s.size <= mappedOutputLimit
 }
 
 // target returns the address that the context needs for the tensor, or 0 if it has no memory yet.

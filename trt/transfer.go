@@ -9,7 +9,7 @@ import (
 
 // An input of several chunks is sent chunk by chunk as it is written, so that
 // the bus works while the CPU copies.
-var uploadChunk = knob("CHUNK", 1<<20)
+const uploadChunk = 1 << 20
 
 // Write sets an input's shape and data, which it copies. The type must be the
 // input's own, except that an int32 input takes int64 data whose values fit.

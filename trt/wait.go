@@ -7,8 +7,6 @@ import (
 	"github.com/puretrt/puretrt/internal/native"
 )
 
-var flagMode = knob("FLAG", 1)
-
 // waiter is how Run learns that the GPU is done.
 type waiter struct {
 	// event is set to wait asleep.
@@ -26,7 +24,7 @@ func (w *waiter) open(d cuda.Device, sleep bool) error {
 	}
 	if sleep {
 		w.event, err = d.NewEvent(&cuda.EventOptions{Sleep: true})
-	} else if native.CanRaiseFlag() && flagMode > 0 {
+	} else if native.CanRaiseFlag() {
 		w.flag, err = ownRegion(d.AllocatePinned(4))
 		clear(w.flag.host)
 	}
@@ -35,7 +33,7 @@ func (w *waiter) open(d cuda.Device, sleep bool) error {
 
 // raise adds the step, if any, that goes after a run's work and into its graph.
 func (w *waiter) raise(steps []native.Step, stream native.Ptr) []native.Step {
-	if w.flag.memory == nil || flagMode != 1 {
+	if w.flag.memory == nil {
 		return steps
 	}
 	return append(steps, native.RaiseFlag(stream, w.flag.handle.Ptr))
@@ -48,9 +46,6 @@ func (w *waiter) wait(c *native.Call, steps []native.Step, stream native.Ptr) []
 		event := native.HandleOf(w.event).Ptr
 		return append(steps, native.EventRecord.Step(c, event, stream), native.EventSynchronize.Step(c, event))
 	case w.flag.memory != nil:
-		if flagMode == 2 {
-			steps = append(steps, native.RaiseFlag(stream, w.flag.handle.Ptr))
-		}
 		return append(steps, native.AwaitFlag(c, stream, w.flag.hostAddress()))
 	}
 	return append(steps, native.StreamSynchronize.Step(c, stream))
