@@ -108,7 +108,11 @@ func (p *program) judge(memo *verdicts.Memo) partition.Judge {
 				return partition.Verdict{Supported: true}, nil
 			}
 		}
-		return ask(ctx, candidate)
+		v, err := ask(ctx, candidate)
+		// Line 8's parser says no, without an error, to every node whose shape depends
+		// on the data, and yet parses it. With nowhere else to run, that is worth a build.
+		v.Supported = v.Supported || err == nil && len(v.Errors) == 0 && !p.options.Fallback
+		return v, err
 	}
 }
 

@@ -96,6 +96,9 @@ func (s *site) serve(a native.Args, l *ledger, r request) uintptr {
 		a.Blame(s.target.Scope, err)
 	}
 	l.finish(r.AllocatorRequest, succeeded, err)
+	if !succeeded && !r.HasMemory && r.Size > 0 && a.RefusalsDeferred() {
+		result, _ = s.acquire(s.plain, r, block{}) // The refusal is the error to report.
+	}
 	return result
 }
 

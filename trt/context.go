@@ -77,9 +77,17 @@ func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext,
 	err = h.Do("create an execution context", func(c *native.Call) error {
 		e.mu.Lock()
 		defer e.mu.Unlock()
+		// Line 8's lean runtime crashes if it is refused memory here. So it gets the
+		// memory all the same, and the refusal takes effect when the call is over.
+		if e.mayBeLean && e.builtOn == abi.Line8 {
+			c.DeferRefusals()
+		}
 		ptr, config := e.createContext(c, state.options)
 		if !native.Valid(ptr) {
 			return errors.Join(c.Fail(nil), config.Release())
+		}
+		if c.Refused() {
+			return errors.Join(c.Fail(nil), h.Scope.Destructor(ptr)(), config.Release())
 		}
 		// Line 8 logs an error when profile 0 is taken. NewBindings deals with that.
 		c.Reset()

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
@@ -43,6 +44,9 @@ type Engine struct {
 	mu             sync.Mutex
 	contexts       atomic.Int32
 	streamsWeights bool
+	// mayBeLean says that a lean runtime may be running the engine, and builtOn is its plan's line.
+	mayBeLean bool
+	builtOn   abi.Line
 	// changes counts what makes a captured graph stale, such as a refit.
 	changes atomic.Uint64
 }

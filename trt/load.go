@@ -173,7 +173,8 @@ func (r *Runtime) load(op string, open func() (source, error)) (engine *Engine, 
 		}
 		c.Reset()
 		if engine, err = r.newEngine(c, ptr); err == nil {
-			engine.metadata = plan.Metadata
+			engine.metadata, engine.builtOn = plan.Metadata, plan.Version.Line
+			engine.mayBeLean = !r.runsItself(plan) || r.lib.File().Flavor != loader.Full
 		}
 		return err
 	})

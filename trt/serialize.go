@@ -2,6 +2,7 @@ package trt
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -41,7 +42,11 @@ func (e *Engine) Serialize(opts *SerializeOptions) (plan *HostMemory, err error)
 		// The plan retains the runtime alone, so that it holds no GPU memory.
 		parent := native.HandleOf(e.runtime)
 		if o == (SerializeOptions{}) {
-			plan, err = newHostMemory(c, engineSerialize.Call(c, h.Ptr), parent)
+			ptr := engineSerialize.Call(c, h.Ptr)
+			if !native.Valid(ptr) && e.mayBeLean {
+				return c.Fail(fmt.Errorf("a lean runtime, which version-compatible plans run in, cannot serialize: %w", errors.ErrUnsupported))
+			}
+			plan, err = newHostMemory(c, ptr, parent)
 			return err
 		}
 		config := engineSerializationConfig.Call(c, h.Ptr)

@@ -182,7 +182,8 @@ func (t *TensorBinding) valuesAt(c *native.Call, engine native.Ptr, profile, n i
 	}
 	return func(selector int32) []int64 {
 		if engineBindingValues.In(c.Lib()) {
-			return widen(engineBindingValues.Call(c, engine, int32(profile), engineBindingIndex.Call(c, engine, t.Name), selector))
+			// The library takes the binding before the profile, although its header names them the other way round.
+			return widen(engineBindingValues.Call(c, engine, engineBindingIndex.Call(c, engine, t.Name), int32(profile), selector))
 		}
 		return either(c, engineProfileValues.Method,
 			func() []int64 {

@@ -21,10 +21,11 @@ type Call struct {
 	frame frame // first, because callbacks come back with its address
 	entry [1]uintptr
 
-	scope *Scope
-	op    string
-	quiet bool
-	mark  uint64 // the scope's count of stray reports when the operation began
+	scope   *Scope
+	op      string
+	quiet   bool
+	lenient bool   // see DeferRefusals
+	mark    uint64 // the scope's count of stray reports when the operation began
 
 	err   error // why a call could not be made
 	cause error // what a callback knows, should the operation fail
@@ -54,7 +55,7 @@ func (s *Scope) Begin(op string) *Call {
 // End finishes the operation.
 func (c *Call) End() {
 	c.Reset()
-	c.scope, c.quiet = nil, false
+	c.scope, c.quiet, c.lenient = nil, false, false
 	calls.Put(c)
 }
 
@@ -64,6 +65,13 @@ func (c *Call) Quiet() *Call {
 	c.quiet = true
 	return c
 }
+
+// DeferRefusals tells callbacks that TensorRT would not survive a refusal during
+// this operation. They blame it and comply, and the caller checks [Call.Refused].
+func (c *Call) DeferRefusals() { c.lenient = true }
+
+// Refused reports whether a callback has made a deferred refusal.
+func (c *Call) Refused() bool { return c.lenient && c.cause != nil }
 
 // Try makes calls quietly and returns their error, which the operation then
 // forgets. It is for what may fail without failing the operation.

@@ -36,6 +36,9 @@ func (a Args) Blame(s *Scope, cause error) {
 	}
 }
 
+// RefusalsDeferred reports whether the operation has asked for [Call.DeferRefusals].
+func (a Args) RefusalsDeferred() bool { return a.e.call != nil && a.e.call.lenient }
+
 // Methods implements a C++ interface by method name. It may name more methods
 // than a release has. Destructors and the version queries are supplied.
 type Methods map[string]func(Args) uintptr

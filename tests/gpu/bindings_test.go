@@ -222,7 +222,11 @@ func TestBindingsShapeTensor(t *testing.T) {
 		_, err := b.Allocate("shape", nil)
 		assert.ErrorContains(t, err, "lives in host memory")
 		shape, _ := harness.Must(b.Report())(t).Tensor("shape")
-		t.Logf("%+v %+v", shape, shape.Values)
+		if g.Maker().Version().Line == g.Lib.Version().Line {
+			assert.Equal(t, new(profile["shape"]), shape.Values, shape.Diagnostics)
+		} else {
+			assert.Len(t, shape.Diagnostics, 1, "line 10 cannot ask a line 8 plan for its values")
+		}
 	})
 }
 

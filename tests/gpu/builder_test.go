@@ -115,12 +115,12 @@ func TestBuilderSettingsReadBack(t *testing.T) {
 		assert.Equal(t, new(-1), plain.AuxStreams)
 
 		got := harness.Must(b.Settings(n, &builder.Config{
-			OptimizationLevel: new(1), AuxStreams: new(2), Workspace: 1 << 26, Sparsity: true, NoTF32: true, Refittable: true,
+			OptimizationLevel: new(1), AuxStreams: new(2), Workspace: 1 << 26, Sparsity: true, NoTF32: true,
 			TacticSources: "-jit_convolutions, -CUBLASLT", VersionCompatible: true, ExcludeLeanRuntime: true,
 			DetailedLayers: true, EmbedPlugins: []string{plugin},
 		}))(t)
 		assert.Equal(t, builder.Settings{
-			Flags: []string{"EXCLUDE_LEAN_RUNTIME", "REFIT", "SPARSE_WEIGHTS", "VERSION_COMPATIBLE"}, StronglyTyped: !g.Lib.Has(abi.FeatureWeakTyping),
+			Flags: []string{"EXCLUDE_LEAN_RUNTIME", "SPARSE_WEIGHTS", "VERSION_COMPATIBLE"}, StronglyTyped: !g.Lib.Has(abi.FeatureWeakTyping),
 			Workspace: 1 << 26, OptimizationLevel: new(1), AuxStreams: new(2), TacticSources: []string{"EDGE_MASK_CONVOLUTIONS"}, DetailedLayers: true,
 			HardwareLevel: plain.HardwareLevel, ComputeCapabilities: plain.ComputeCapabilities, EmbeddedPlugins: []string{plugin},
 		}, got)

@@ -112,6 +112,9 @@ func (b *Builder) parse(op string, data []byte, path string, o ParseOptions) (n 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", op, err)
 	}
+	if refused := b.pluginHazards(s); refused != nil {
+		return nil, fmt.Errorf("%s: %w", op, &ParseError{Errors: refused})
+	}
 	err = b.do(context.Background(), op, func(c *native.Call, h *native.Handle) error {
 		network, parser, err := b.newParser(c, h, o)
 		if err != nil {

@@ -45,6 +45,8 @@ func bounds(r *trt.Range) iter.Seq2[string, *[]int64] {
 func (j *job) setProfiles() {
 	if len(j.cfg.Profiles) == 0 {
 		j.c.Abort(Profile{}.covers(j.n.inputs))
+		// Line 8 builds an unusable plan if shapes depend on the data and there is no profile, be all inputs fixed.
+		j.accepted(configAddProfile.Call(j.c, j.config, j.newProfile(nil)) == 0, "a profile for the fixed shapes")
 	}
 	for i, p := range j.cfg.Profiles {
 		if err := p.check(j.n.inputs); err != nil {
@@ -135,10 +137,11 @@ func (j *job) newProfile(p Profile) native.Ptr {
 	c := j.c
 	ptr := builderCreateProfile.Call(c, j.ptr)
 	for _, in := range j.n.inputs {
+		r := p[in.Name]
 		if !in.needsProfile() {
-			continue
+			r = trt.Range{Min: in.Shape, Opt: in.Shape, Max: in.Shape}
 		}
-		for name, numbers := range bounds(new(p[in.Name])) {
+		for name, numbers := range bounds(&r) {
 			selector, option := c.Enum("OptProfileSelector", name), fmt.Sprintf("%v for input %q", *numbers, in.Name)
 			if in.ShapeTensor {
 				j.accepted(j.setValues(ptr, in.Name, selector, *numbers), option)

@@ -41,6 +41,9 @@ func (b *Builder) supports(model []byte, o ParseOptions, ask question) (answer S
 	if err != nil {
 		return Support{}, fmt.Errorf("%s: %w", op, err)
 	}
+	if refused := b.pluginHazards(s); refused != nil {
+		return Support{Errors: refused}, nil
+	}
 	err = b.do(context.Background(), op, func(c *native.Call, h *native.Handle) error {
 		network, parser, err := b.newParser(c.Quiet(), h, o)
 		if err != nil {

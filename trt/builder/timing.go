@@ -40,7 +40,10 @@ func (b *Builder) MergeTimingCache(cache *TimingCache, other []byte) error {
 	return b.withJob(context.Background(), op, func(j *job) error {
 		if j.cfg.TimingCache = cache; require(j.c, "TimingCache", abi.FeatureTimingCache) {
 			j.cache = j.loadCache(cache.Data, nil)
-			j.loadCache(other, func(ptr native.Ptr) bool { return cacheCombine.Call(j.c, j.cache, ptr, cache.IgnoreMismatch) })
+			// Release 8.6.0 fails to combine with an empty cache.
+			if len(other) > 0 {
+				j.loadCache(other, func(ptr native.Ptr) bool { return cacheCombine.Call(j.c, j.cache, ptr, cache.IgnoreMismatch) })
+			}
 			j.saveTimingCache()
 		}
 		return j.c.Err()

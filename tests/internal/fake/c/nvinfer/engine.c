@@ -163,7 +163,8 @@ int VCudaEngine_getBindingIndex(Engine *self, const char *name) {
   return io;
 }
 
-const int32_t *VCudaEngine_getProfileShapeValues(Engine *self, int profile, int binding, int selector) {
+// The real library takes the two indices in this order, whatever the header calls them.
+const int32_t *VCudaEngine_getProfileShapeValues(Engine *self, int binding, int profile, int selector) {
   ENTER(self, NULL);
   Range *r = input_range(self, binding_io(self, binding), profile, selector, true);
   return r ? r->narrow_values[selector] : NULL;
