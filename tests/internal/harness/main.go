@@ -14,6 +14,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -29,7 +30,7 @@ const (
 	// envMode is "real" or "fake". Child processes inherit it.
 	envMode  = "PURETRT_TEST_GPU"
 	envChild = "PURETRT_TEST_CHILD"
-	// envWork is a folder that the processes of one run share.
+	// envWork is a folder that the processes of one run share. Set by the user, it keeps the plans for the next run.
 	envWork = "PURETRT_TEST_WORK"
 )
 
@@ -75,6 +76,7 @@ func MainNoGPU(m *testing.M) int {
 // run gives the suite its own cache folder, while keeping what is installed in the user's in reach.
 func run(m *testing.M) int {
 	if InChild() {
+		defer noteCoverage()
 		return m.Run()
 	}
 	work, err := os.MkdirTemp("", "puretrt-test-")
@@ -83,15 +85,19 @@ func run(m *testing.M) int {
 		return 1
 	}
 	defer os.RemoveAll(work) //nolint:errcheck // A temporary folder.
-	setenv(envWork, work)
-	keepInstalledInReach()
-	setenv("PURETRT_CACHE_DIR", filepath.Join(work, "cache"))
-	code := m.Run()
-	closeBuilders()
-	if os.Getenv(envMode) != "fake" {
-		reportCoverage()
+	first := os.Getenv(envShard) == ""
+	if first {
+		setenv(envWork, cmp.Or(os.Getenv(envWork), work))
+		keepInstalledInReach()
+		defer reportCoverage()
 	}
-	return code
+	setenv("PURETRT_CACHE_DIR", filepath.Join(work, "cache"))
+	if first && Real() && shardsWanted() {
+		return runShards()
+	}
+	defer noteCoverage()
+	defer closeBuilders()
+	return m.Run()
 }
 
 func setenv(name, value string) {

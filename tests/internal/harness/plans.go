@@ -3,6 +3,7 @@ package harness
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
+
+var prebuilt = flag.Bool("prebuilt", false, "start no builder ahead of need, since "+envWork+" has the plans of an earlier run")
 
 // builders stay alive on a real GPU: line 8 takes 16 s to make one while it has none.
 var builders = map[*Target]*builder.Builder{}

@@ -36,6 +36,9 @@ type Target struct {
 // runtime of the line before, which refuses newer calls, and need AllowHostCode.
 func (g *Target) Builds() bool { return g.maker == g }
 
+// Maker returns the library that builds the target's plans.
+func (g *Target) Maker() *trt.Library { return g.maker.Lib }
+
 // Need skips the test if the target's engines are known to lack a feature.
 func (g *Target) Need(t testing.TB, f abi.Feature) {
 	t.Helper()
@@ -140,7 +143,7 @@ func each(t *testing.T, all []*Target, body func(t *testing.T, g *Target)) {
 	}
 	for _, g := range all {
 		t.Run(g.Name, func(t *testing.T) {
-			if Real() && !InChild() {
+			if Real() && !InChild() && !*prebuilt {
 				g.maker.keepBuilderAlive(t)
 			}
 			Check(t)
