@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -63,7 +64,16 @@ func (b *bench) describe() {
 		b.describePartition(name, part)
 	}
 	b.Settings = append(b.Settings, b.sources...)
-	b.set("options", "%s", b.Session)
+	options := b.Session
+	options.Logger, options.Progress = nil, nil
+	b.set("options", "%s", options)
+	for _, key := range session.Keys() {
+		for _, variable := range key.Variables {
+			if value := os.Getenv(variable); value != "" {
+				b.set(variable, "%s", value)
+			}
+		}
+	}
 	b.set("timed call", "Session.RunInto, from Go memory to Go memory, copies included")
 	b.set("CUDA graphs", "%s", map[trt.GraphMode]string{trt.GraphsAuto: "where possible", trt.GraphsOff: "off", trt.GraphsRequired: "required"}[b.Session.Graphs])
 	b.set("waiting", "%s", map[bool]string{false: "spinning", true: "sleeping"}[b.Session.Sleep])

@@ -134,7 +134,7 @@ func (j *job) configure() (*builder.Config, error) {
 	cfg.NoTF32, cfg.Refittable, cfg.StripWeights = j.has("noTF32"), j.has("refit"), j.has("stripWeights")
 	cfg.VersionCompatible, cfg.ExcludeLeanRuntime = j.has("versionCompatible"), j.has("excludeLeanRuntime")
 	cfg.Sparsity, cfg.HardwareCompatible = j.given["sparsity"] == "enable", j.given["hardwareCompatibilityLevel"] == "ampere+"
-	cfg.DetailedLayers = slices.Contains([]string{"detailed", "verbose"}, j.given["profilingVerbosity"])
+	cfg.DetailedLayers = j.given["profilingVerbosity"] == "detailed"
 	cfg.TacticSources, cfg.WeightStreaming = strings.ToUpper(j.given["tacticSources"]), j.has("allowWeightStreaming")
 	cfg.OnSettings = j.printBuild
 	if j.has("useDLACore") {

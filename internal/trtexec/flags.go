@@ -75,7 +75,7 @@ var flags = []flag{
 	{building, "memPoolSize", "POOL:SIZE,...", "limits for workspace, dlaSRAM, dlaLocalDRAM and dlaGlobalDRAM", setPools, true},
 	{building, "builderOptimizationLevel", "N", "0 to 5 (3)", whole(0, 5, func(o *Options, n int) { o.config.OptimizationLevel = &n }), false},
 	{building, "timingCacheFile", "FILE", "kernel timings to read and add to", nil, false},
-	{building, "profilingVerbosity", "LEVEL", "layer_names_only or detailed", oneOf("layer_names_only", "detailed", "default", "verbose"), false},
+	{building, "profilingVerbosity", "LEVEL", "layer_names_only or detailed", oneOf("layer_names_only", "detailed"), false},
 	{building, "setPluginsToSerialize", "FILE", "a plugin library to put into the plan (repeatable)", func(o *Options, v string) error {
 		o.config.EmbedPlugins = append(o.config.EmbedPlugins, v)
 		return nil
@@ -158,7 +158,7 @@ func whole(low, high int, set func(*Options, int)) func(*Options, string) error 
 func oneOf(choices ...string) func(*Options, string) error {
 	return func(_ *Options, v string) error {
 		if !slices.Contains(choices, v) {
-			return fmt.Errorf("this value is not supported: use %s", strings.Join(choices[:min(len(choices), 3)], " or "))
+			return fmt.Errorf("this value is not supported: use %s", strings.Join(choices, " or "))
 		}
 		return nil
 	}

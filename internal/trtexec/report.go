@@ -195,7 +195,7 @@ func formatAs[T tensor.Element](t tensor.Tensor, format func(T) string) ([]strin
 }
 
 var (
-	unsafeInFileName = regexp.MustCompile(`[^0-9A-Za-z._-]`)
+	unsafeInFileName = regexp.MustCompile(`[^0-9A-Za-z.,_-]`)
 	rawTypeNames     = map[tensor.DataType]string{
 		tensor.TypeFloat32: "fp32", tensor.TypeFloat16: "fp16", tensor.TypeBFloat16: "bf16", tensor.TypeFloat8: "fp8", tensor.TypeFloat4: "fp4",
 	}

@@ -1,0 +1,123 @@
+package gpu_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/measure"
+	"github.com/puretrt/puretrt/internal/trtexec"
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/tests/internal/harness"
+)
+
+// measureTrtexec runs in this process, where a builder has been started already, and returns what was printed.
+func measureTrtexec(t *testing.T, g *harness.Target, args ...string) string {
+	t.Helper()
+	options := harness.Must(trtexec.Parse(append(args, "--warmUp=20", "--duration=0", "--iterations=50", "--avgRuns=50")))(t)
+	var output bytes.Buffer
+	err := trtexec.Run(t.Context(), options, trtexec.Env{Stdout: &output, Stderr: &output, Library: g.Lib})
+	t.Log(output.String())
+	require.NoError(t, err)
+	assert.Contains(t, output.String(), "&&&& PASSED")
+	return output.String()
+}
+
+func measureJSON[T any](t *testing.T, path string) (v T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal(harness.Must(os.ReadFile(path))(t), &v))
+	return v
+}
+
+func TestMeasureTrtexecRunsAPlan(t *testing.T) {
+	harness.Each(t, func(t *testing.T, g *harness.Target) {
+		plan := harness.Save(t, "mlp.plan", g.Plan(t, harness.Bytes(t, "mlp.onnx"), nil))
+		x := harness.Save(t, "x.bin", harness.Tensor(t, "mlp-x.npy").Bytes())
+		run := func(t *testing.T, flags ...string) (printed string, times []map[string]float64) {
+			dir := t.TempDir()
+			y, trace := filepath.Join(dir, "y.json"), filepath.Join(dir, "times.json")
+			printed = measureTrtexec(t, g, append(flags, "--loadEngine="+plan, "--versionCompatible", "--loadInputs='x':"+x, "--exportOutput="+y, "--exportTimes="+trace)...)
+			outputs := measureJSON[[]struct{ Values []float64 }](t, y)
+			require.Len(t, outputs, 1)
+			assert.InDeltaSlice(t, harness.Floats(t, harness.Tensor(t, "mlp-y.npy")), outputs[0].Values, 1e-3)
+			times = measureJSON[[]map[string]float64](t, trace)
+			for _, s := range times {
+				assert.Positive(t, s["computeMs"])
+				assert.LessOrEqual(t, s["endH2dMs"], s["startComputeMs"]+0.01)
+				assert.LessOrEqual(t, s["endComputeMs"], s["startD2hMs"]+0.01)
+			}
+			return printed, times
+		}
+		t.Run("copies", func(t *testing.T) {
+			_, times := run(t, "--includeDataTransfers", "--noCudaGraph", "--noSpinWait")
+			require.Len(t, times, 50)
+			assert.Positive(t, times[0]["h2dMs"])
+			assert.Positive(t, times[0]["d2hMs"])
+		})
+		t.Run("graphs", func(t *testing.T) {
+			printed, times := run(t, "--useCudaGraph", "--noDataTransfers", "--useSpinWait", "--infStreams=2", "--threads")
+			assert.Contains(t, printed, "CUDA Graph: Enabled")
+			assert.Len(t, times, 100)
+		})
+		t.Run("layers", func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "profile.json")
+			run(t, "--dumpProfile", "--exportProfile="+path)
+			profile := measureJSON[[]map[string]any](t, path)
+			require.Greater(t, len(profile), 1)
+			assert.EqualValues(t, 50, profile[0]["count"])
+		})
+	})
+}
+
+func TestMeasureTrtexecBuilds(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		g.Builder(t) // while one is open, another is quick to make
+		dir := t.TempDir()
+		layers, timings := filepath.Join(dir, "layers.json"), filepath.Join(dir, "timings")
+		args := []string{"--onnx=" + harness.File(t, "mlp.onnx"), "--builderOptimizationLevel=0", "--profilingVerbosity=detailed", "--exportLayerInfo=" + layers}
+		weak := g.Lib.Has(abi.FeatureWeakTyping)
+		if weak {
+			args = append(args, "--int8", "--timingCacheFile="+timings)
+		}
+		printed := measureTrtexec(t, g, args...)
+		assert.NotEmpty(t, measureJSON[map[string]any](t, layers)["Layers"])
+		if weak {
+			assert.Contains(t, printed, "timing only")
+			assert.FileExists(t, timings)
+		}
+	})
+}
+
+func TestMeasureBench(t *testing.T) {
+	harness.Each(t, func(t *testing.T, g *harness.Target) {
+		plan := harness.Save(t, "mlp.plan", g.Plan(t, harness.Bytes(t, "mlp.onnx"), nil))
+		r := harness.Must(measure.Bench(t.Context(), plan, measure.BenchOptions{
+			Session: session.Options{Library: g.Lib, AllowHostCode: !g.Builds()},
+			Callers: []int{1, 2}, Layers: true,
+			Limits: measure.Limits{WarmUp: 20 * time.Millisecond, Duration: 60 * time.Millisecond, Iterations: 20},
+		}))(t)
+		t.Logf("%s", harness.Must(json.Marshal(r))(t))
+		require.Len(t, r.Batches, 1)
+		b := r.Batches[0]
+		require.Len(t, b.Points, 2)
+		for _, p := range b.Points {
+			assert.GreaterOrEqual(t, p.Seconds, 0.06)
+			// No caller has two calls in flight.
+			assert.LessOrEqual(t, p.RunsPerSecond*p.Latency.Mean/1000, float64(p.Callers)*1.001)
+		}
+		require.NotNil(t, b.Split)
+		assert.True(t, b.Split.Graph, r.Notes)
+		assert.Positive(t, b.Split.Upload.Median)
+		assert.Positive(t, b.Split.Compute.Median)
+		assert.Positive(t, b.Split.Download.Median)
+		require.NotNil(t, b.Profile)
+		assert.NotEmpty(t, b.Profile.Layers)
+	})
+}
