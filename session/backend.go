@@ -40,6 +40,26 @@ type unavailableError struct{ error }
 
 func (e unavailableError) Unwrap() error { return e.error }
 
+// warmUpSize is the size from which reading and hashing a file leave time to warm up.
+const warmUpSize = 4 << 20
+
+// warmUp begins those slow parts of start that do not depend on the model. They
+// happen once in a process, and start meets their failures again and reports them.
+func (b *backend) warmUp() (wait func()) {
+	var wg sync.WaitGroup
+	device, lib := b.options.Device, b.options.Library
+	wg.Go(func() {
+		if _, err := device.Properties(); err != nil {
+			return
+		}
+		if lib != nil {
+			wg.Go(func() { _ = lib.LoadPlugins() })
+		}
+		_, _ = device.FreeMemory() // makes CUDA's context
+	})
+	return wg.Wait
+}
+
 // start picks the library and, if engines are to run, makes the runtime.
 func (b *backend) start(pick trt.Options, run bool) error {
 	o := &b.options

@@ -22,7 +22,7 @@ const ProviderName = "TensorrtExecutionProvider"
 //
 // Without a GPU the error matches cuda.ErrNoGPU, unless [Options.Fallback] runs the model on the CPU.
 func Open(ctx context.Context, path string, opts *Options) (*Session, error) {
-	return open(ctx, opts, func() (*source, error) { return readSource(path) })
+	return open(ctx, opts, func() (*source, error) { return identifySource(path) })
 }
 
 // OpenBytes is [Open] for a file's content, which is not needed afterwards. Paths in
@@ -38,9 +38,16 @@ func OpenBytes(ctx context.Context, data []byte, opts *Options) (*Session, error
 	})
 }
 
-func open(ctx context.Context, opts *Options, read func() (*source, error)) (*Session, error) {
-	p, src, err := newProgram(ctx, opts, read)
+func open(ctx context.Context, opts *Options, find func() (*source, error)) (*Session, error) {
+	p, err := findProgram(ctx, opts, find)
 	if err != nil {
+		return nil, err
+	}
+	src := p.source
+	if src.info.Size >= warmUpSize {
+		defer p.warmUp()()
+	}
+	if err := p.readModel(); err != nil {
 		return nil, err
 	}
 	if src.model == nil {

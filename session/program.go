@@ -33,22 +33,38 @@ type program struct {
 	dumping sync.Mutex
 }
 
-func newProgram(ctx context.Context, opts *Options, read func() (*source, error)) (*program, *source, error) {
+func newProgram(ctx context.Context, opts *Options, find func() (*source, error)) (*program, *source, error) {
+	p, err := findProgram(ctx, opts, find)
+	if err != nil {
+		return nil, nil, err
+	}
+	return p, p.source, p.readModel()
+}
+
+// findProgram does what is quick: it checks the options and the kind of file.
+func findProgram(ctx context.Context, opts *Options, find func() (*source, error)) (*program, error) {
 	o, err := opts.resolve()
 	if err == nil {
 		err = ctx.Err()
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	src, err := read()
+	src, err := find()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	p := &program{backend: newBackend(o), path: src.path, kind: KindPlan, source: src}
+	return &program{backend: newBackend(o), path: src.path, kind: KindPlan, source: src}, nil
+}
+
+func (p *program) readModel() error {
+	src := p.source
+	if err := src.read(); err != nil {
+		return err
+	}
 	if src.info.Kind == modelfile.ONNX {
-		if err := src.parse(&o.ContextModel); err != nil {
-			return nil, nil, src.blame(err)
+		if err := src.parse(&p.options.ContextModel); err != nil {
+			return src.blame(err)
 		}
 		p.kind, p.inputs, p.outputs = KindONNX, src.model.Inputs(), src.model.Outputs()
 		if epcontext.Has(src.model) {
@@ -56,7 +72,7 @@ func newProgram(ctx context.Context, opts *Options, read func() (*source, error)
 		}
 	}
 	p.metadata = src.metadata()
-	return p, src, nil
+	return nil
 }
 
 func (p *program) openModel(ctx context.Context, src *source) error {

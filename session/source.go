@@ -30,7 +30,15 @@ type source struct {
 }
 
 func readSource(path string) (*source, error) {
-	// A wrong file can have many gigabytes, so look before reading.
+	src, err := identifySource(path)
+	if err != nil {
+		return nil, err
+	}
+	return src, src.read()
+}
+
+// identifySource leaves the data unread: a wrong file can have many gigabytes.
+func identifySource(path string) (*source, error) {
 	info, err := modelfile.IdentifyFile(path)
 	if err != nil {
 		return nil, err
@@ -39,16 +47,21 @@ func readSource(path string) (*source, error) {
 		_, err := onnx.Load(path)
 		return nil, err
 	}
-	f, err := os.Open(path)
+	return &source{path: path, info: info}, nil
+}
+
+// read fills in data, unless that is there.
+func (src *source) read() error {
+	if src.data != nil {
+		return nil
+	}
+	f, err := os.Open(src.path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer f.Close() //nolint:errcheck // It was only read.
-	src := &source{path: path, info: info}
-	if src.data, err = readfile.Read(f, info.Offset+info.Size); err != nil {
-		return nil, src.blame(err)
-	}
-	return src, nil
+	src.data, err = readfile.Read(f, src.info.Offset+src.info.Size)
+	return src.blame(err)
 }
 
 // blame puts the file's name before an error.

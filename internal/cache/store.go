@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 )
 
@@ -179,15 +178,4 @@ func readPlain(path, digest string) (*Entry, error) {
 		return nil, err
 	}
 	return e, nil
-}
-
-// verifyMapped survives the fault by which a mapping reports a bad disk or a file cut short.
-func verifyMapped(plan []byte, want checksum) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if recover() != nil {
-			err = damaged("a part of its plan cannot be read")
-		}
-	}()
-	return checksumOf(plan).verify(want)
 }
