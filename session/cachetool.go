@@ -72,8 +72,8 @@ func (c *Cache) Verify(ctx context.Context) ([]CacheEntry, error) {
 	return describeCacheEntries(c.store.Verify(ctx))
 }
 
-// Prune removes entries, but none that is being written, no timing cache and no file of another
-// program. It goes on after a failure, and returns what it removed with the error. opts may be nil.
+// Prune removes entries, stored partitions and compiled kernels, but none that is being written, no timing cache
+// and no file of another program. It goes on after a failure, and returns what it removed with the error. opts may be nil.
 func (c *Cache) Prune(ctx context.Context, opts *PruneOptions) ([]PrunedFile, error) {
 	if opts == nil {
 		opts = &PruneOptions{}

@@ -29,8 +29,8 @@ type Removed struct {
 	Reason string `json:"reason"`
 }
 
-// Prune removes entries. It leaves those that are locked, timing caches and
-// every file that is not recognisably ours. After a failure to remove one file
+// Prune removes entries and their companions. It leaves those that are locked, timing
+// caches and every file that is not recognisably ours. After a failure to remove one file
 // it goes on, and returns what it removed together with the error.
 func (s *Store) Prune(ctx context.Context, opts PruneOptions) ([]Removed, error) {
 	if opts.MaxAge < 0 || opts.MaxSize < 0 {
@@ -40,6 +40,8 @@ func (s *Store) Prune(ctx context.Context, opts PruneOptions) ([]Removed, error)
 	if err != nil {
 		return nil, err
 	}
+	infos = append(infos, s.companions()...)
+	slices.SortStableFunc(infos, func(a, b Info) int { return b.LastUsed.Compare(a.LastUsed) })
 	removed, err := s.pruneScratch(opts.DryRun)
 	errs := []error{err}
 	// What cannot be read may not be ours.
@@ -81,6 +83,27 @@ func (s *Store) Prune(ctx context.Context, opts PruneOptions) ([]Removed, error)
 	return removed, errors.Join(errs...)
 }
 
+func (s *Store) companions() (infos []Info) {
+	files, _ := s.files() // The scan has reported a failure.
+	for _, f := range files {
+		if info, ok := inspectCompanion(filepath.Join(s.Dir, f.Name())); ok {
+			infos = append(infos, info)
+		}
+	}
+	return infos
+}
+
+func inspectCompanion(path string) (Info, bool) {
+	if !companionPattern.MatchString(filepath.Base(path)) {
+		return Info{}, false
+	}
+	st, err := os.Stat(path)
+	if err != nil {
+		return Info{}, false
+	}
+	return Info{Path: path, Size: st.Size(), LastUsed: st.ModTime()}, true
+}
+
 // whileIdle calls f under path's lock, unless somebody holds that.
 func whileIdle(path string, dryRun bool, f func() error) error {
 	_, err := os.Stat(scratchPath(path, "lock"))
@@ -102,7 +125,10 @@ func whileIdle(path string, dryRun bool, f func() error) error {
 func pruneEntry(info Info, dryRun bool) (removed bool, err error) {
 	err = whileIdle(info.Path, dryRun, func() error {
 		// It may have been used or rebuilt since the scan.
-		now, ok := inspect(info.Path, false)
+		now, ok := inspectCompanion(info.Path)
+		if !ok {
+			now, ok = inspect(info.Path, false)
+		}
 		if !ok || !now.LastUsed.Equal(info.LastUsed) || !now.Created.Equal(info.Created) {
 			return nil
 		}

@@ -86,3 +86,21 @@ func TestPruneSparesOthersFilesAndLockedEntries(t *testing.T) {
 	assert.Len(t, names(t, s.Dir), 6)
 	assert.Empty(t, prune(t, &Store{Dir: filepath.Join(s.Dir, "absent")}, PruneOptions{All: true}))
 }
+
+func TestPruneTakesPartitionsAndKernels(t *testing.T) {
+	s, sum := &Store{Dir: t.TempDir()}, strings.Repeat("0a", 16)
+	var paths []string
+	for _, name := range []string{"p_" + sum + ".partitions", "puretrt_" + sum + "_sm89.kernels", "mine.partitions", "mine.kernels"} {
+		path := filepath.Join(s.Dir, name)
+		write(t, path, []byte("content"))
+		require.NoError(t, os.Chtimes(path, time.Time{}, time.Now().Add(-2*time.Hour)))
+		paths = append(paths, path)
+	}
+	assert.Empty(t, prune(t, s, PruneOptions{}))
+	assert.ElementsMatch(t, paths[:2], prune(t, s, PruneOptions{All: true, DryRun: true}))
+	_, err := ReadShared(paths[0])
+	require.NoError(t, err)
+	assert.Equal(t, paths[1:2], prune(t, s, PruneOptions{MaxAge: time.Hour}), "reading is a use")
+	assert.Equal(t, paths[:1], prune(t, s, PruneOptions{MaxSize: 1}))
+	assert.ElementsMatch(t, []string{"mine.partitions", "mine.kernels"}, names(t, s.Dir))
+}

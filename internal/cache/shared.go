@@ -6,11 +6,16 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"regexp"
 	"syscall"
 )
 
 // TimingName returns ONNX Runtime's name for the timing cache of a compute capability such as "90".
 func TimingName(sm string) string { return "TensorrtExecutionProvider_cache_sm" + sm + ".timing" }
+
+// companionPattern matches the shared files that serve one model or engine, and so are pruned as entries are.
+var companionPattern = regexp.MustCompile(`^(.+_[0-9a-f]{32}\.partitions|puretrt_[0-9a-f]{32}_sm[0-9]+\.kernels)$`)
 
 // ReadShared returns the content of a file that UpdateShared keeps, or nil if
 // there is none. It takes no lock, since the file is replaced whole.
@@ -18,6 +23,9 @@ func ReadShared(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, nil
+	}
+	if companionPattern.MatchString(filepath.Base(path)) {
+		markUsed(path)
 	}
 	return data, err
 }

@@ -134,11 +134,15 @@ func (s *Store) read(key Key) (*Entry, error) {
 	} else if err != nil {
 		return nil, s.explain(key, missAt(path, err))
 	}
-	// The modification time is the last use, since many systems keep no access time.
+	markUsed(path)
+	return e, nil
+}
+
+// markUsed makes the modification time the last use, since many systems keep no access time.
+func markUsed(path string) {
 	if st, err := os.Stat(path); err == nil && time.Since(st.ModTime()) > time.Minute {
 		_ = os.Chtimes(path, time.Time{}, time.Now())
 	}
-	return e, nil
 }
 
 // openEntry opens the file that holds a header, which must be that of digest unless this is empty.
