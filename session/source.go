@@ -10,6 +10,7 @@ import (
 
 	"github.com/puretrt/puretrt/internal/cache"
 	"github.com/puretrt/puretrt/internal/epcontext"
+	"github.com/puretrt/puretrt/internal/fidelity"
 	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/readfile"
@@ -72,7 +73,7 @@ func (src *source) blame(err error) error {
 	return fmt.Errorf("%s: %w", src.path, err)
 }
 
-// parse decodes and checks an ONNX model, and starts hashing it.
+// parse decodes, checks and repairs an ONNX model, and starts hashing it.
 func (src *source) parse(o *ContextModelOptions) (err error) {
 	data := src.data
 	src.fileDigest = sync.OnceValue(func() digest { return cache.Sum(data) })
@@ -94,6 +95,7 @@ func (src *source) parse(o *ContextModelOptions) (err error) {
 	if err := src.model.CheckStructure(); err != nil {
 		return err
 	}
+	fidelity.Repair(src.model)
 	if o.ExternalData != nil && !epcontext.Has(src.model) {
 		src.external = o.ExternalData
 		if err := useExternalData(src.model, o.ExternalData); err != nil {

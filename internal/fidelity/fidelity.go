@@ -18,8 +18,8 @@ import (
 	"github.com/puretrt/puretrt/internal/partition"
 )
 
-// Version belongs in the key of every engine. Raise it when this package starts to refuse something.
-const Version = 3
+// Version belongs in the key of every engine. Raise it when this package starts to refuse or repair something.
+const Version = 4
 
 // Limits are what the TensorRT in use lacks.
 type Limits struct {
