@@ -44,7 +44,11 @@ func (l *layout) newRequest(inputs tensor.Map, join bool) (*request, error) {
 		if !ok {
 			return nil, invalid("input %q is missing: the model takes %q", in.Name, names(l.inputs))
 		}
-		if err := in.accept(t); err != nil {
+		t, err := in.narrow(t)
+		if err == nil {
+			err = in.accept(t)
+		}
+		if err != nil {
 			return nil, err
 		}
 		start := len(dims)
@@ -73,6 +77,18 @@ func (l *layout) newRequest(inputs tensor.Map, join bool) (*request, error) {
 		return r, l.countRows(r)
 	}
 	return r, nil
+}
+
+// narrow converts int64 data for an int32 input, which is what line 8 makes of an int64 one in a plan.
+func (p *port) narrow(t tensor.Tensor) (tensor.Tensor, error) {
+	if t.DataType() != tensor.TypeInt64 || p.DataType != tensor.TypeInt32 || t.Validate() != nil {
+		return t, nil
+	}
+	narrow := tensor.Zeros(p.DataType, t.Shape()...)
+	if err := tensor.Convert(narrow, t); err != nil {
+		return t, invalid("%q is %s in this model: %w", p.Name, p.DataType, err)
+	}
+	return narrow, nil
 }
 
 func (p *port) accept(t tensor.Tensor) error {
