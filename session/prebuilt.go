@@ -8,12 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/epcontext"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/partition"
 	"github.com/puretrt/puretrt/trt"
-	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // The options that would change results, and those that ask for a file, which neither can once an engine is built.
@@ -51,19 +49,6 @@ func (p *program) startFor(plan []byte) error {
 		return err
 	}
 	return p.openTimingCache()
-}
-
-// lacksWeights reports whether an engine is from a stripped plan, and would compute with no weights.
-func lacksWeights(e *trt.Engine) bool {
-	if !e.Library().Has(abi.FeatureWeightStripping) {
-		return false
-	}
-	r, err := builder.NewRefitter(e, nil)
-	if err != nil {
-		return false // a stripped engine is refittable
-	}
-	missing, err := r.Missing()
-	return errors.Join(err, r.Close()) == nil && len(missing) > 0
 }
 
 func (p *program) openPlan(src *source) error {

@@ -205,7 +205,7 @@ func (st *step) wrap(loaded *trt.Engine, weights func() (*onnx.Model, error)) (*
 			return nil, fmt.Errorf("putting the weights into a stripped engine: %w", err)
 		}
 		st.update(func(r *Partition) { r.Refits++ })
-	} else if st.planned == partition.EPContext && lacksWeights(loaded) {
+	} else if st.planned == partition.EPContext && loaded.LacksWeights() {
 		return nil, errors.New("the plan has no weights: set trt_weight_stripped_engine_enable, and trt_onnx_model_folder_path to the folder of the original model")
 	}
 	declared := map[string]tensor.DataType{}

@@ -47,6 +47,7 @@ type Engine struct {
 	// mayBeLean says that a lean runtime may be running the engine, and builtOn is its plan's line.
 	mayBeLean bool
 	builtOn   abi.Line
+	stripped  atomic.Bool
 	// changes counts what makes a captured graph stale, such as a refit.
 	changes atomic.Uint64
 }

@@ -175,6 +175,7 @@ func (r *Runtime) load(op string, open func() (source, error)) (engine *Engine, 
 		if engine, err = r.newEngine(c, ptr); err == nil {
 			engine.metadata, engine.builtOn = plan.Metadata, plan.Version.Line
 			engine.mayBeLean = !r.runsItself(plan) || r.lib.File().Flavor != loader.Full
+			engine.noteMissingWeights(c)
 		}
 		return err
 	})

@@ -96,6 +96,9 @@ func (b *bindings) memoryProblems(c *native.Call) (problems []string) {
 	if active := contextProfile.Call(c, b.context.Ptr); int(active) != b.options.Profile {
 		problems = append(problems, fmt.Sprintf("the context is on profile %d, not %d", active, b.options.Profile))
 	}
+	if b.engine.LacksWeights() {
+		problems = append(problems, "the plan's weights are stripped: refit the engine first")
+	}
 	if b.state.options.UserMemory && b.state.memory == nil {
 		problems = append(problems, "the context has no scratch memory: call SetMemory")
 	}

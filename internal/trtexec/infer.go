@@ -104,7 +104,7 @@ func (j *job) prepareWeights(engine *trt.Engine) (streamed bool, err error) {
 		if err := j.refit(engine); err != nil {
 			return false, fmt.Errorf("--stripWeights: %w", err)
 		}
-	} else if j.has("loadEngine") && lacksWeights(engine) {
+	} else if j.has("loadEngine") && engine.LacksWeights() {
 		return false, errors.New("the plan's weights are stripped, so its outputs would be wrong: add --stripWeights --onnx=FILE")
 	}
 	if j.budget == trt.WeightBudgetOff && j.budgetPercent < 0 {
@@ -126,17 +126,6 @@ func (j *job) prepareWeights(engine *trt.Engine) (streamed bool, err error) {
 	}
 	j.console.info("Weight streaming budget: %d of %d bytes", budget, all)
 	return budget < all, nil
-}
-
-// lacksWeights is false where TensorRT cannot be asked, as for an engine that is not refittable.
-func lacksWeights(engine *trt.Engine) bool {
-	refitter, err := builder.NewRefitter(engine, nil)
-	if err != nil {
-		return false
-	}
-	missing, _ := refitter.Missing()
-	_ = refitter.Close() // it has changed nothing
-	return len(missing) > 0
 }
 
 func (j *job) refit(engine *trt.Engine) error {

@@ -256,7 +256,12 @@ func TestRuntimeSerializesWithoutWeights(t *testing.T) {
 			return harness.Open(r.Load(plan))(t), int64(len(plan))
 		}
 		stripped, small := reload(g.Engine(t, model, &builder.Config{Refittable: true}), trt.SerializeOptions{ExcludeWeights: true})
+		bare := g.Bindings(t, stripped, nil)
+		require.NoError(t, bare.Write("x", harness.Tensor(t, "mlp-x.npy")))
+		assert.ErrorContains(t, bare.Run(t.Context()), "refit the engine first")
+		require.NoError(t, bare.Close())
 		require.NoError(t, harness.Open(builder.NewRefitter(stripped, nil))(t).RefitFromONNX(model, ""))
+		assert.False(t, stripped.LacksWeights())
 		whole, large := reload(stripped, trt.SerializeOptions{IncludeWeights: true})
 		assert.Greater(t, large, small)
 		runtimeCheckRun(t, g.Bindings(t, whole, nil))
