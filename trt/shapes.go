@@ -29,10 +29,11 @@ func (b *Bindings) SetInputShape(name string, dims ...int64) error {
 }
 
 // Shape returns an input's present shape, or the shape that an output had in
-// the last run. The slice is valid until the next call that changes it.
+// the last run. The slice is valid until the next call of Shape for that tensor.
 func (b *Bindings) Shape(name string) (shape tensor.Shape, err error) {
 	err = b.with("read a tensor's shape", anyTensor, name, func(_ *native.Call, s *slot) error {
-		shape = s.shape()
+		s.lent = s.dims
+		shape = s.lent.Shape()
 		return b.checkReadable(s)
 	})
 	return shape, err

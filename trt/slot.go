@@ -61,6 +61,8 @@ type slot struct {
 	TensorBinding
 	layout
 	details details
+	// lent is the copy of dims that Shape hands out, which the caller may edit.
+	lent native.Dims
 
 	host, device region
 	// staged says that each run moves the tensor between host and GPU.
