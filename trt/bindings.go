@@ -57,8 +57,9 @@ type bindings struct {
 	// pending is the stream of an Enqueue that nobody has waited for.
 	pending *native.Handle
 
-	// inferred says that the outputs' shapes follow from the inputs as they are now.
-	inferred bool
+	// measured says that the outputs' shapes follow from the inputs as they are now;
+	// inferred, that TensorRT has also found those inputs to agree.
+	measured, inferred bool
 	// ran says that the outputs hold the results of a run, or will once it is waited for.
 	ran   bool
 	steps steps

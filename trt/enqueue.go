@@ -61,10 +61,10 @@ func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOpt
 	if err := b.settleFor(stream); err != nil {
 		return err
 	}
+	b.ran = false
 	if err := b.prepare(c, false, !o.SkipShapeInference); err != nil {
 		return err
 	}
-	b.ran = false
 	if err := b.enqueue(c, stream.Ptr); err != nil {
 		if !capturing {
 			b.abandon(stream)

@@ -130,7 +130,7 @@ func (b *bindings) readiness(c *native.Call, problems []string, inferred bool) R
 			t.ContextShape = slices.Clone(s.shape())
 		}
 		if r.ShapesSet {
-			if !s.details.current || !b.inferred {
+			if !s.details.current || !b.measured {
 				s.details = b.queryDetails(c, s)
 			}
 			t.Strides, t.Diagnostic = slices.Clone(s.details.strides), s.details.diagnostic

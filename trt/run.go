@@ -36,10 +36,10 @@ func (b *Bindings) Run(ctx context.Context) error {
 		if err := b.settleRun(); err != nil {
 			return err
 		}
+		b.ran = false
 		if err := b.prepare(c, true, true); err != nil {
 			return err
 		}
-		b.ran = false
 		err := b.run(c)
 		b.takeUploads()
 		if err != nil {

@@ -80,7 +80,8 @@ func (b *bindings) setShape(c *native.Call, s *slot, shape tensor.Shape) error {
 		return err
 	}
 	b.forgetSteps()
-	b.inferred, s.filled, s.uploaded, s.dims.Rank = false, false, false, -1
+	b.measured, b.inferred = false, false
+	s.filled, s.uploaded, s.dims.Rank = false, false, -1
 	dims := native.DimsOf(shape)
 	if s.Shape.Len() < 0 && !contextSetShape.Call(c, b.context.Ptr, s.Name, dims) {
 		return c.Fail(fmt.Errorf("%w: TensorRT refuses shape %v for %q", ErrInput, slices.Clone(shape), s.Name))
@@ -97,7 +98,7 @@ func (b *bindings) noteValues(c *native.Call, s *slot) error {
 	if err := b.checkValues(s, values); err != nil {
 		return err
 	}
-	b.inferred = false
+	b.measured, b.inferred = false, false
 	// The address may be the same. Setting it is what makes TensorRT read the values again.
 	if err := b.setAddress(c, s, b.target(s)); err != nil {
 		return err
@@ -141,12 +142,15 @@ func (b *bindings) inferOutputs(c *native.Call, check bool) error {
 			}
 		}
 	}
-	if b.inferred {
-		return nil
+	b.ran = b.ran && b.measured
+	if check && !b.inferred {
+		if contextInferShapes.Call(c, b.context.Ptr, 0, 0) != 0 {
+			return c.Fail(b.mismatch())
+		}
+		b.inferred = true
 	}
-	b.ran = false
-	if check && contextInferShapes.Call(c, b.context.Ptr, 0, 0) != 0 {
-		return c.Fail(b.mismatch())
+	if b.measured {
+		return nil
 	}
 	for _, s := range b.slots {
 		if s.details.current = false; s.Input || s.allocator != nil {
@@ -165,7 +169,7 @@ func (b *bindings) inferOutputs(c *native.Call, check bool) error {
 			return err
 		}
 	}
-	b.inferred = check
+	b.measured = true
 	return nil
 }
 
