@@ -38,7 +38,7 @@ func load(ctx context.Context, path string, o Options, t *tally) (m *model, err 
 		}
 	}()
 	for _, so.Device = range o.Devices {
-		s, err := session.Open(ctx, path, &so)
+		s, err := openSession(ctx, path, so)
 		if err != nil {
 			if len(o.Devices) > 1 {
 				err = fmt.Errorf("on GPU %d: %w", so.Device, err)
@@ -58,6 +58,23 @@ func load(ctx context.Context, path string, o Options, t *tally) (m *model, err 
 		return nil, err
 	}
 	return m, nil
+}
+
+// openSession gives the session a share of an allocator that another has, since one serves a single runtime.
+func openSession(ctx context.Context, path string, o session.Options) (*session.Session, error) {
+	if o.Allocator != nil {
+		state, err := o.Allocator.Snapshot()
+		if err != nil {
+			return nil, err
+		}
+		if state.Attached() {
+			if o.Allocator, err = o.Allocator.Share(); err != nil {
+				return nil, err
+			}
+			defer o.Allocator.Close() //nolint:errcheck // It lasts as long as the session's runtime.
+		}
+	}
+	return session.Open(ctx, path, &o)
 }
 
 // dataDependent are the operators whose output has a shape that depends on the values of an input.
