@@ -127,10 +127,16 @@ func (r *recipe) settle(inputs, outputs []tensor.Info) (err error) {
 	switch {
 	case i >= 0 && (r.MaxRows > 0 || r.Join):
 		return fmt.Errorf("config.pbtxt asks for batches, and %q has the shape %v, whose first axis is not dynamic: set max_batch_size to 0", all[i].Name, all[i].Shape)
-	case i < 0 && r.Guess && len(r.Inputs) > 0 && !slices.ContainsFunc(r.Inputs, func(t tensor.Info) bool { return t.Shape == nil }):
+	case i < 0 && r.Guess && haveRows(r.Inputs):
 		r.MaxRows = defaultMaxRows
 	}
 	return nil
+}
+
+// haveRows is false for inputs that are all vectors, whose one axis is more likely a length.
+func haveRows(inputs []tensor.Info) bool {
+	return slices.ContainsFunc(inputs, func(t tensor.Info) bool { return len(t.Shape) > 1 }) &&
+		!slices.ContainsFunc(inputs, func(t tensor.Info) bool { return t.Shape == nil })
 }
 
 func merge(kind string, actual, declared []tensor.Info) ([]tensor.Info, error) {
