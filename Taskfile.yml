@@ -9,11 +9,13 @@ vars:
   ZIG_VERSION: 0.17.1
   RUFF_VERSION: 0.17.8
   MYPY_VERSION: 2.5.0
+  TRITONCLIENT_VERSION: 2.75.0
   TEST_LIBS: rtx==1.4 rtx==1.7 10-lean==10.16 10-dispatch==10.16 11-lean==11.4 cuda==13 onnxruntime==1.32
 
   # Whatever the tasks download or build, other than the demo's libraries, goes in this ignored folder.
   TOOLS: "{{.ROOT_DIR}}/.tools"
   ZIG_DIR: "{{.TOOLS}}/python/zig-{{.ZIG_VERSION}}"
+  TRITONCLIENT_DIR: "{{.TOOLS}}/python/tritonclient-{{.TRITONCLIENT_VERSION}}"
   PURETRT: CGO_ENABLED=0 go run ./cmd/puretrt
 
   # ./... stops at a nested go.mod, so each task visits every module.
@@ -23,7 +25,7 @@ vars:
   # The tests get the pinned libraries, then the user's, and a cache folder that is not the user's.
   TEST_ENV: |
     for dir in {{q .TOOLS}}/libs/lib/*; do PURETRT_LIB_PATH="$dir:${PURETRT_LIB_PATH:-}"; done
-    export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/test-cache PYTHONPATH={{q .ZIG_DIR}}
+    export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/test-cache PYTHONPATH={{q .ZIG_DIR}}:{{q .TRITONCLIENT_DIR}}
     rm -rf {{q .TOOLS}}/test-cache
 
 tasks:
@@ -91,7 +93,7 @@ tasks:
   go-test:
     internal: true
     run: always
-    deps: [libs, zig, gotestsum]
+    deps: [libs, zig, tritonclient, gotestsum]
     cmd: |
       {{.TEST_ENV}}
       failed=
@@ -175,6 +177,12 @@ tasks:
     cmd:
       task: pip
       vars: { DIR: "{{.ZIG_DIR}}", PACKAGES: "ziglang=={{.ZIG_VERSION}}" }
+
+  tritonclient:
+    internal: true
+    cmd:
+      task: pip
+      vars: { DIR: "{{.TRITONCLIENT_DIR}}", PACKAGES: "'tritonclient[http,grpc]=={{.TRITONCLIENT_VERSION}}'" }
 
   # --target needs no virtual environment and leaves the user's Python alone.
   pip:
