@@ -32,10 +32,14 @@ func (s *Stream) Capture(record func() error) (*Graph, error) {
 	return g, errors.Join(err, native.ReleaseAll(append(earlier, used...)))
 }
 
-// Launch queues the graph's work.
+// Launch queues the graph's work. It refuses a graph with a run of bindings that
+// have since been changed or closed, whose result TensorRT leaves undefined.
 func (s *Stream) Launch(g *Graph) error {
 	h := native.HandleOf(g)
 	return s.queue("launch a graph", func(c *native.Call, stream native.Ptr) error {
+		if h.Outdated() {
+			return errors.New("the graph has a run of bindings that have since been closed, or given another shape, buffer or setting: capture it again")
+		}
 		err := s.sameDevice("graph", h)
 		if err == nil {
 			native.GraphLaunch.Call(c, h.Ptr, stream)

@@ -56,6 +56,8 @@ type bindings struct {
 	waiter waiter
 	// pending is the stream of an Enqueue that nobody has waited for.
 	pending *native.Handle
+	// captured stands for the context's present state in the caller's graphs of Enqueue.
+	captured *native.Handle
 
 	// measured says that the outputs' shapes follow from the inputs as they are now;
 	// inferred, that TensorRT has also found those inputs to agree.

@@ -29,6 +29,9 @@ type Summary struct {
 // no graph, and can itself be captured by [cuda.Stream.Capture] after one run at the
 // same shapes. Every output needs memory, unless its shape depends on the data:
 // then Enqueue also blocks until that shape is known. opts may be nil.
+//
+// The bindings do not know when such a graph is launched: wait for its stream before using
+// them again. After a change of shape, buffer or setting, the graph can no longer be launched.
 func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *EnqueueOptions) (summary Summary, err error) {
 	var o EnqueueOptions
 	if opts != nil {
@@ -58,14 +61,14 @@ func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *Enque
 func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOptions) error {
 	native.StreamIsCapturing.Call(c, stream.Ptr, c.Result())
 	capturing := int32(c.Written()) != 0
-	if err := b.settleFor(stream); err != nil {
+	if err := b.settleFor(stream, capturing); err != nil {
 		return err
 	}
 	b.ran = false
 	if err := b.prepare(c, false, !o.SkipShapeInference); err != nil {
 		return err
 	}
-	if err := b.enqueue(c, stream.Ptr); err != nil {
+	if err := b.enqueue(c, stream.Ptr, capturing); err != nil {
 		if !capturing {
 			b.abandon(stream)
 		}
@@ -76,7 +79,12 @@ func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOpt
 	for _, s := range b.slots {
 		stream.Hold(s.host.handle, s.device.handle)
 	}
-	if !capturing && b.pending == nil {
+	if capturing {
+		if b.captured == nil {
+			b.captured = native.NewHandle("captured run", 0, nil, nil)
+		}
+		stream.Hold(b.captured)
+	} else if b.pending == nil {
 		stream.Retain()
 		b.pending = stream
 	}
@@ -90,12 +98,21 @@ func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOpt
 }
 
 // settleFor waits for the bindings' work that the stream would not wait for by itself.
-func (b *bindings) settleFor(stream *native.Handle) (err error) {
+func (b *bindings) settleFor(stream *native.Handle, capturing bool) (err error) {
 	if b.pending != stream || b.dependsOnData() {
 		err = b.settleRun()
 	}
-	if stream != b.stream && b.takeUploads() {
+	if stream != b.stream && !capturing && b.takeUploads() {
 		err = errors.Join(err, native.Synchronize(b.stream))
 	}
 	return err
+}
+
+// outdateCaptures keeps the caller's graphs of Enqueue from being launched again.
+func (b *bindings) outdateCaptures() {
+	if b.captured != nil {
+		b.captured.Outdate()
+		_ = b.captured.Release() // It owns nothing.
+		b.captured = nil
+	}
 }

@@ -150,7 +150,7 @@ func (b *bindings) record() (err error) {
 	stream := b.graph.stream.Handle()
 	c := b.context.Scope.Begin("capture").Quiet()
 	defer c.End()
-	b.steps.spare = b.waiter.raise(b.work(c, b.steps.spare[:0], stream), stream)
+	b.steps.spare = b.waiter.raise(b.work(c, b.steps.spare[:0], stream, false), stream)
 	b.graph.exec, err = native.Capture(b.context.Scope, stream, func() error { return runSteps(c, b.steps.spare) })
 	return err
 }

@@ -17,8 +17,14 @@ type steps struct {
 	plain, replay, spare []native.Step
 }
 
-// forgetSteps is called on every change that a run's steps or its graph depend on.
+// forgetSteps is called on every change that a run's steps or any graph of it depend on.
 func (b *bindings) forgetSteps() {
+	b.forgetOwnSteps()
+	b.outdateCaptures()
+}
+
+// forgetOwnSteps is enough for a change in when an input is uploaded, since the caller's graphs upload them all.
+func (b *bindings) forgetOwnSteps() {
 	b.steps.valid = false
 	b.dropGraph()
 }
@@ -54,14 +60,14 @@ func (b *Bindings) Run(ctx context.Context) error {
 func (b *bindings) run(c *native.Call) error {
 	stream := b.stream.Ptr
 	if b.dependsOnData() {
-		if err := b.enqueue(c, stream); err != nil {
+		if err := b.enqueue(c, stream, false); err != nil {
 			return err
 		}
 		b.steps.spare = b.waiter.wait(c, b.waiter.raise(b.steps.spare[:0], stream), stream)
 		return b.finishPlain(c, b.steps.spare)
 	}
 	if !b.steps.valid {
-		b.steps.plain = b.waiter.wait(c, b.waiter.raise(b.work(c, b.steps.plain[:0], stream), stream), stream)
+		b.steps.plain = b.waiter.wait(c, b.waiter.raise(b.work(c, b.steps.plain[:0], stream, false), stream), stream)
 		b.steps.valid = !c.Failed()
 	}
 	if b.wantsGraph() {
@@ -141,9 +147,10 @@ func (b *bindings) dependsOnData() bool {
 }
 
 // work adds the steps of a run, but for the downloads whose size is not yet known.
-func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr) []native.Step {
+// With uploadAll it includes the uploads that Write has made already.
+func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr, uploadAll bool) []native.Step {
 	for _, s := range b.slots {
-		if s.Input && !s.uploaded {
+		if s.Input && (uploadAll || !s.uploaded) {
 			steps = b.move(c, steps, s, stream)
 		}
 	}
@@ -170,14 +177,14 @@ func (b *bindings) move(c *native.Call, steps []native.Step, s *slot, stream nat
 }
 
 // enqueue queues a whole run without a graph, and does not wait.
-func (b *bindings) enqueue(c *native.Call, stream native.Ptr) error {
+func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) error {
 	for _, s := range b.slots {
 		if s.allocator != nil {
 			s.dims.Rank = -1
 		}
 	}
 	b.lendAuxStreams(c, stream)
-	b.steps.spare = b.work(c, b.steps.spare[:0], stream)
+	b.steps.spare = b.work(c, b.steps.spare[:0], stream, uploadAll)
 	if err := runSteps(c, b.steps.spare); err != nil {
 		return err
 	}

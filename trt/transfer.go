@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/puretrt/puretrt/internal/native"
@@ -77,10 +78,13 @@ func (b *bindings) write(c *native.Call, s *slot, data []byte) error {
 	if err := b.openHost(s); err != nil {
 		return err
 	}
+	if s.readOnHost() && !bytes.Equal(data, s.values) {
+		b.outdateCaptures()
+	}
 	early := s.size >= 2*uploadChunk && !s.viewed && !s.explicit && !b.inPlace(s)
 	if early != s.uploaded {
 		s.uploaded = early
-		b.forgetSteps()
+		b.forgetOwnSteps()
 	}
 	if !early {
 		copy(s.host.host, data)
@@ -194,7 +198,7 @@ func (b *Bindings) Host(name string) (data []byte, err error) {
 func (b *bindings) view(s *slot) error {
 	if s.viewed = true; s.uploaded {
 		s.uploaded = false
-		b.forgetSteps()
+		b.forgetOwnSteps()
 	}
 	return b.openHost(s)
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -20,6 +21,7 @@ type Handle struct {
 	kind    string
 	destroy func() error
 	refs    atomic.Int32
+	stale   atomic.Bool
 
 	users   atomic.Int64 // calls in progress, plus closedBit
 	drained chan struct{}
@@ -82,6 +84,16 @@ func (h *Handle) Keep(p *Handle) {
 		defer h.mu.Unlock()
 		h.parents = append(h.parents, p)
 	}
+}
+
+// Outdate marks a handle that stands for some state, once that state has changed.
+func (h *Handle) Outdate() { h.stale.Store(true) }
+
+// Outdated reports whether a parent of h has been marked by [Handle.Outdate].
+func (h *Handle) Outdated() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.parents, func(p *Handle) bool { return p.stale.Load() })
 }
 
 // Enter starts a use by the user. It fails after Close, and Close waits for its [Handle.Leave].

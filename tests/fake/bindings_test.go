@@ -16,6 +16,7 @@ import (
 	"github.com/puretrt/puretrt/tests/internal/fake"
 	"github.com/puretrt/puretrt/tests/internal/harness"
 	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
 )
 
 func negationPlan(t *testing.T, g *harness.Target) []byte {
@@ -136,5 +137,94 @@ func TestTwoGoroutinesOnOneContextGetAnError(t *testing.T) {
 		require.Eventually(t, func() bool { return fake.Calls("enqueueV3") > 0 }, 5*time.Second, time.Millisecond)
 		assert.ErrorContains(t, b.Write("x", tensor.Of([]float32{2}, 1)), "in use by another goroutine")
 		assert.NoError(t, <-done)
+	})
+}
+
+// rowsBindings negates N values, up to enough for an upload in chunks.
+func rowsBindings(t *testing.T, g *harness.Target) *trt.Bindings {
+	model := onnxtest.New().Input("x", tensor.TypeFloat32, "N").Node("Neg", "x", "y").Output("y", tensor.TypeFloat32, "N")
+	cfg := &builder.Config{Profiles: []builder.Profile{{"x": {Min: []int64{1}, Opt: []int64{2}, Max: []int64{1 << 20}}}}}
+	return g.Bindings(t, g.Engine(t, model.Bytes(), cfg), nil)
+}
+
+func captureEnqueue(t *testing.T, b *trt.Bindings, stream *cuda.Stream) *cuda.Graph {
+	return harness.Open(stream.Capture(func() error {
+		_, err := b.Enqueue(t.Context(), stream, nil)
+		return err
+	}))(t)
+}
+
+func TestEditingAReturnedShapeChangesNothing(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		b := rowsBindings(t, g)
+		require.NoError(t, negate(t, b, 1))
+		shape := harness.Must(b.Shape("x"))(t)
+		shape[0] = 3
+		require.NoError(t, b.Write("x", tensor.Of([]float32{1, 2, 3}, shape...)))
+		require.NoError(t, b.Run(t.Context()))
+		assert.Equal(t, tensor.Of([]float32{-1, -2, -3}, 3), harness.Must(b.Read("y"))(t))
+	})
+}
+
+func TestARefusedRunLeavesNoResult(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		b := rowsBindings(t, g)
+		for name, run := range map[string]func() error{
+			"Run":     func() error { return b.Run(t.Context()) },
+			"Enqueue": func() error { _, err := b.Enqueue(t.Context(), nil, nil); return err },
+		} {
+			require.NoError(t, negate(t, b, 1))
+			require.NoError(t, b.SetInputShape("x", 2))
+			require.ErrorIs(t, run(), trt.ErrNotReady)
+			_, err := b.Read("y")
+			assert.ErrorIs(t, err, trt.ErrNotReady, name)
+		}
+	})
+}
+
+func TestAReportKeepsTheResult(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		b := rowsBindings(t, g)
+		require.NoError(t, b.Write("x", tensor.Of([]float32{4}, 1)))
+		harness.Must(b.Allocate("y", &trt.BufferOptions{Size: 4}))(t)
+		harness.Must(b.Enqueue(t.Context(), nil, &trt.EnqueueOptions{SkipShapeInference: true}))(t)
+		harness.Must(b.Report())(t)
+		assert.True(t, harness.Must(b.Readiness(true))(t).Inferred)
+		assert.Equal(t, tensor.Of([]float32{-4}, 1), harness.Must(b.Read("y"))(t))
+	})
+}
+
+func TestACapturedEnqueueUploadsALargeInput(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		const n = 1 << 19
+		b, stream := rowsBindings(t, g), harness.Open(cuda.Device(0).NewStream())(t)
+		require.NoError(t, b.Write("x", tensor.Zeros(tensor.TypeFloat32, n)))
+		require.NoError(t, b.Run(t.Context()))
+		graph := captureEnqueue(t, b, stream)
+		harness.Must(trt.Input[float32](b, "x"))(t).Host()[n-1] = 7
+		require.NoError(t, stream.Launch(graph))
+		require.NoError(t, stream.Synchronize())
+		assert.EqualValues(t, -7, harness.Must(trt.Output[float32](b, "y"))(t).Host()[n-1])
+	})
+}
+
+func TestACapturedEnqueueIsNotLaunchedAfterAChange(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		stream := harness.Open(cuda.Device(0).NewStream())(t)
+		for name, change := range map[string]func(*trt.Bindings) error{
+			"shape":  func(b *trt.Bindings) error { return b.Write("x", tensor.Zeros(tensor.TypeFloat32, 2)) },
+			"buffer": func(b *trt.Bindings) error { _, err := b.Allocate("x", nil); return err },
+			"close":  (*trt.Bindings).Close,
+		} {
+			b := rowsBindings(t, g)
+			require.NoError(t, negate(t, b, 1))
+			graph := captureEnqueue(t, b, stream)
+			require.NoError(t, negate(t, b, 2))
+			require.NoError(t, stream.Launch(graph))
+			require.NoError(t, stream.Synchronize())
+			require.NoError(t, change(b))
+			assert.ErrorContains(t, stream.Launch(graph), "capture it again", name)
+			require.NoError(t, stream.Synchronize())
+		}
 	})
 }
