@@ -106,7 +106,8 @@ func (b *bindings) proveCapturable(c *native.Call) error {
 	case reason != "":
 	case !b.ownGraphs():
 		return b.capture(c)
-	case !contextCapturable.Call(c, b.context.Ptr, b.stream.Ptr):
+	// RTX before 1.5 captures too, but cannot be asked whether it will.
+	case contextCapturable.In(c.Lib()) && !contextCapturable.Call(c, b.context.Ptr, b.stream.Ptr):
 		reason = "TensorRT-RTX says so"
 	default:
 		return nil
