@@ -169,8 +169,23 @@ func (p *program) engineKey(part *onnx.Model) (cache.Key, error) {
 }
 
 func (p *program) openMemo() *verdicts.Memo {
-	key, err := p.keyFields().Key(cache.Name{})
-	if err != nil || p.caches.engines == nil {
+	if p.caches.engines == nil {
+		return verdicts.Open("")
+	}
+	k := p.keyFields()
+	// A refusal no longer holds once a plugin of that name is registered, which the options need not show.
+	operators := map[string]bool{}
+	for n := range p.source.model.GetGraph().AllNodes() {
+		operators[n.GetOpType()] = true
+	}
+	plugins, _ := p.lib.Plugins() // The parser can find none that cannot be listed.
+	for _, plugin := range plugins {
+		if operators[plugin.Name] {
+			k.Add("registered plugins", plugin.String())
+		}
+	}
+	key, err := k.Key(cache.Name{})
+	if err != nil {
 		return verdicts.Open("")
 	}
 	name := fmt.Sprintf("%s_%.32s.partitions", cmp.Or(p.options.EngineCache.Prefix, "puretrt"), key)
