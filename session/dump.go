@@ -68,7 +68,7 @@ func (p *program) dumpContext() error {
 		}
 		e := &epcontext.Engine{
 			Stripped: p.options.Build.StripWeights, Hardware: p.target(), Source: epcontext.SourceTensorRT,
-			SDKVersion: p.lib.Version().String(), Digest: p.weightsDigest(),
+			SDKVersion: p.lib.Version().String(), Digest: p.weightsDigest(), Options: p.options.buildSettings(),
 		}
 		if p.lib.Version().Line == abi.LineRTX {
 			e.Source = epcontext.SourceRTX

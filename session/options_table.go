@@ -130,7 +130,8 @@ var optionTable = []option{
 		field: func(o *Options) setting { return boolean(&o.ContextModel.Dump) }},
 	{key: "trt_ep_context_file_path", help: "file or folder for that model (default: <stem>_ctx.onnx)",
 		field: func(o *Options) setting { return text(&o.ContextModel.Path) }},
-	{key: "trt_ep_context_embed_mode", variables: vars("ORT_EP_CONTEXT_EMBED_MODE"), help: "0: that model points to its plans; 1: it holds them",
+	{key: "trt_ep_context_embed_mode", variables: vars("ORT_EP_CONTEXT_EMBED_MODE"), needs: "trt_dump_ep_context_model",
+		help:  "0: that model points to its plans; 1: it holds them",
 		field: func(o *Options) setting { return boolean(&o.ContextModel.Embed) }},
 
 	{key: "fallback", help: "run on ONNX Runtime, on the CPU, what TensorRT cannot",

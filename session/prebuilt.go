@@ -14,32 +14,6 @@ import (
 	"github.com/puretrt/puretrt/trt"
 )
 
-// The options that would change results, and those that ask for a file, which neither can once an engine is built.
-var (
-	resultKeys = []string{"trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable", "trt_profile_min_shapes", "trt_op_types_to_exclude"}
-	dumpKeys   = []string{"trt_dump_subgraphs", "trt_dump_ep_context_model"}
-	// loadKeys are build options that loading heeds too.
-	loadKeys = []string{"trt_weight_stripped_engine_enable", "trt_dla_enable", "trt_dla_core"}
-)
-
-// checkPrebuilt deals with build options that come too late. Those of a context model are
-// only reported, since it is usually loaded with the options that it was dumped with.
-func (p *program) checkPrebuilt() error {
-	o := &p.options
-	refused := o.among(dumpKeys...)
-	if p.kind == KindPlan && !o.Build.DLA.Enable {
-		refused = append(refused, o.among(resultKeys...)...)
-	}
-	if len(refused) > 0 {
-		return fmt.Errorf("%s cannot take effect on an engine that is built already: leave that out, or open the original ONNX model", strings.Join(refused, ", "))
-	}
-	late := slices.DeleteFunc(o.among(slices.Concat(buildKeys, resultKeys[3:])...), func(key string) bool { return slices.Contains(loadKeys, key) })
-	if len(late) > 0 {
-		p.warn("the engine is built already, and keeps the settings of that build whatever these say: %s", strings.Join(late, ", "))
-	}
-	return nil
-}
-
 // startFor starts the backend that suits a plan, unless an earlier plan has.
 func (p *program) startFor(plan []byte) error {
 	if p.runtime != nil {
@@ -53,7 +27,8 @@ func (p *program) startFor(plan []byte) error {
 
 func (p *program) openPlan(src *source) error {
 	plan := src.data[src.info.Offset:]
-	if err := p.checkPrebuilt(); err != nil {
+	stripped := p.options.Build.StripWeights || strings.HasSuffix(src.path, ".stripped.engine")
+	if err := p.checkBuiltWith(nil, stripped); err != nil {
 		return err
 	}
 	if err := p.startFor(plan); err != nil {
@@ -62,7 +37,7 @@ func (p *program) openPlan(src *source) error {
 	st := &step{p: p, planned: partition.EPContext, report: Partition{Backend: BackendTensorRT}}
 	p.steps = []*step{st}
 	var weights func() (*onnx.Model, error)
-	if p.options.Build.StripWeights || strings.HasSuffix(src.path, ".stripped.engine") {
+	if stripped {
 		name := filepath.Base(src.path)
 		name, _, _ = strings.Cut(strings.TrimSuffix(name, filepath.Ext(name)), ".stripped")
 		weights = func() (*onnx.Model, error) { return st.originalWeights(epcontext.Engine{ModelFile: name + ".onnx"}) }
@@ -87,9 +62,6 @@ func divideContext(ctx context.Context, m *onnx.Model, fallback bool) ([]partiti
 }
 
 func (p *program) openContext(ctx context.Context, src *source) error {
-	if err := p.checkPrebuilt(); err != nil {
-		return err
-	}
 	parts, err := divideContext(ctx, src.model, p.options.Fallback)
 	if err != nil {
 		return err
@@ -122,6 +94,10 @@ func (st *step) openNode(base string) error {
 	if err != nil {
 		return err
 	}
+	stripped := e.Stripped || p.options.Build.StripWeights
+	if err := p.checkBuiltWith(e.Options, stripped); err != nil {
+		return err
+	}
 	plan, err := p.readEngine(e, base)
 	if err != nil {
 		return err
@@ -130,7 +106,7 @@ func (st *step) openNode(base string) error {
 		return err
 	}
 	var weights func() (*onnx.Model, error)
-	if e.Stripped || p.options.Build.StripWeights {
+	if stripped {
 		weights = func() (*onnx.Model, error) { return st.originalWeights(e) }
 	}
 	if err := st.install(plan, engineMeta{}, weights); err != nil {

@@ -72,7 +72,7 @@ func (p *program) readModel() error {
 		}
 	}
 	p.metadata = src.metadata()
-	return nil
+	return src.blame(p.checkFit())
 }
 
 func (p *program) openModel(ctx context.Context, src *source) error {

@@ -4,6 +4,7 @@ package epcontext
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -14,7 +15,9 @@ const (
 	op     = "EPContext"
 	domain = "com.microsoft"
 	// digestPrefix tells our notes from another producer's free text.
-	digestPrefix   = "weights="
+	digestPrefix = "weights="
+	// optionsPrefix starts the node's doc string, since ONNX Runtime refuses an attribute that it does not know.
+	optionsPrefix  = "options="
 	strippedSuffix = ".stripped.engine"
 )
 
@@ -40,6 +43,8 @@ type Engine struct {
 	Source     string // SourceTensorRT, SourceRTX, or empty for the first
 	SDKVersion string // of the TensorRT that built the plan
 	Digest     string // of the weights it was built with; empty in other producers' files
+	// Options are those of its build, by key; nil in other producers' files.
+	Options map[string]string
 }
 
 // Is reports whether n is an EPContext node, of whatever producer.
@@ -88,6 +93,9 @@ func Read(n *onnx.NodeProto) (Engine, error) {
 	}
 	if digest, ok := strings.CutPrefix(n.AttrString("notes", ""), digestPrefix); ok {
 		e.Digest = digest
+	}
+	if options, ok := strings.CutPrefix(n.GetDocString(), optionsPrefix); ok && json.Unmarshal([]byte(options), &e.Options) != nil {
+		e.Options = nil
 	}
 	if e.Source != "" && e.Source != SourceTensorRT && e.Source != SourceRTX {
 		return fail("it was made by %q and holds no TensorRT engine: open the original model instead", e.Source)
@@ -145,6 +153,13 @@ func NewNode(e Engine, partition *onnx.Model) (*onnx.NodeProto, error) {
 	n.Domain = new(domain)
 	if e.Digest != "" {
 		n.SetAttr(onnx.StringAttr("notes", digestPrefix+e.Digest))
+	}
+	if e.Options != nil {
+		options, err := json.Marshal(e.Options)
+		if err != nil {
+			return nil, err
+		}
+		n.DocString = new(optionsPrefix + string(options))
 	}
 	for _, a := range [][2]string{
 		{"hardware_architecture", e.Hardware},

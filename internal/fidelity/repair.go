@@ -66,7 +66,7 @@ func (n node) storeIntegers() {
 	var value tensor.Tensor
 	switch a := n.Attribute[0]; a.GetName() {
 	case "value_int":
-		value = tensor.Of([]int64{a.GetI()}, []int64{}...)
+		value = tensor.Of([]int64{a.GetI()})
 	case "value_ints":
 		value = tensor.Of(slices.Clone(a.GetInts()), int64(len(a.GetInts())))
 	default:
