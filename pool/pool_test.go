@@ -34,7 +34,7 @@ func TestInvalidRequests(t *testing.T) {
 		for want, inputs := range map[string]tensor.Map{
 			`"x" is missing`:      nil,
 			`no input "z"`:        {"x": rows(1, 3, 0)["x"], "z": {}},
-			"takes int32":         {"x": tensor.Of([]int64{1}, 1, 1)},
+			"takes int32":         {"x": tensor.Of([]float32{1}, 1, 1)},
 			"takes shape":         {"x": tensor.Of([]int32{1}, 1)},
 			`"x": `:               {"x": tensor.Of([]int32{1}, 1, 2)},
 			"has 5 rows":          rows(5, 3, 0),

@@ -19,8 +19,8 @@ const envShard = "PURETRT_TEST_SHARD"
 var (
 	shards = flag.Int("shards", min(runtime.NumCPU()/2, 8), "on a real GPU, how many processes share the tests")
 
-	// Tests that start many processes get a shard each, and those that measure the GPU run alone, at the end.
-	long  = regexp.MustCompile(`Pretrained|^TestCommand`)
+	// Slow tests get a shard each, and those that measure the GPU run alone, at the end.
+	long  = regexp.MustCompile(`Pretrained|^TestCommand|BuildTimes|^TestPlugin`)
 	alone = regexp.MustCompile(`Soak`)
 
 	started = regexp.MustCompile(`(?m)^=== RUN +(Test\w*)$`)
