@@ -104,6 +104,14 @@ tasks:
       done
       if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
 
+  gpu-kit:
+    desc: Build the GPU suite, the benchmark and the conformance runner into bin/, for a host without Go
+    env: { CGO_ENABLED: "0" }
+    cmds:
+      - go test -c -o bin/gpu.test ./tests/gpu
+      - go -C tests/server test -c -o {{q .ROOT_DIR}}/bin/server.test .
+      - go build -o bin/ ./cmd/puretrt ./tests/bench ./tests/conformance
+
   lint:
     desc: Run golangci-lint, go vet, ruff and mypy
     cmds:
