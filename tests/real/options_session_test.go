@@ -95,14 +95,19 @@ func TestOptionsReadBackFromRTX(t *testing.T) {
 func TestOptionsPrecisionOnRTX(t *testing.T) {
 	path := optionsConv(1, 1).File(t)
 	require.NoError(t, session.CalibrationTable{"x": 4}.Save(filepath.Join(filepath.Dir(path), "table"), ""))
-	optionsEachRTX(t, func(t *testing.T, _ *trt.Library, build optionsBuild) {
+	optionsEachRTX(t, func(t *testing.T, lib *trt.Library, build optionsBuild) {
 		for want, settings := range map[string][]string{
 			"Cast":           {"trt_fp16_enable=1"},
 			"QuantizeLinear": {"trt_int8_enable=1", "trt_int8_calibration_table_name=table"},
 		} {
-			part := build.must(t, path, append(settings, "trt_dump_subgraphs=1", "dump_dir="+t.TempDir())...)
-			assert.Positive(t, harness.Must(onnx.Load(part.Dump))(t).OpCounts()[want])
-			assert.Equal(t, 1, build.must(t, part.Dump).Builds, "the dump is a model by itself")
+			t.Run(want, func(t *testing.T) {
+				if want == "QuantizeLinear" {
+					needINT8(t, lib)
+				}
+				part := build.must(t, path, append(settings, "trt_dump_subgraphs=1", "dump_dir="+t.TempDir())...)
+				assert.Positive(t, harness.Must(onnx.Load(part.Dump))(t).OpCounts()[want])
+				assert.Equal(t, 1, build.must(t, part.Dump).Builds, "the dump is a model by itself")
+			})
 		}
 		assert.Equal(t, "bf16", build.must(t, path, "trt_bf16_enable=1").Rewrite.Precision)
 	})

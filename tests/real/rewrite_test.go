@@ -10,8 +10,17 @@ import (
 	"github.com/puretrt/puretrt/internal/rewrite"
 	"github.com/puretrt/puretrt/internal/rewrite/rewritetest"
 	"github.com/puretrt/puretrt/tests/internal/harness"
+	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
+
+// needINT8 skips a release that fails on even the smallest hand-made Q/DQ graph.
+func needINT8(t *testing.T, lib *trt.Library) {
+	t.Helper()
+	if lib.Version().Minor <= 4 {
+		t.Skip("SKIPPED: RTX 1.4 builds no INT8 graph without a GPU")
+	}
+}
 
 func TestRewritesBuild(t *testing.T) {
 	eachRTXBuilder(t, func(t *testing.T, b rtxBuilder) {
@@ -31,6 +40,9 @@ func TestRewritesBuild(t *testing.T) {
 			}
 			for name, options := range variants {
 				t.Run(c.Name+"/"+name, func(t *testing.T) {
+					if options.Ranges != nil {
+						needINT8(t, b.lib)
+					}
 					rewritten, _, err := rewrite.Apply(model, options)
 					require.NoError(t, err)
 					// A session checks only the original, so a rewrite must bring in nothing to refuse.
