@@ -11,12 +11,11 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"math"
 	"os"
 	"path/filepath"
 
+	"github.com/puretrt/puretrt/examples/internal/minilm"
 	"github.com/puretrt/puretrt/session"
-	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
@@ -43,14 +42,18 @@ func main() {
 	}
 	fmt.Printf("Similarity to %q:\n", sentences[0])
 	for i, sentence := range sentences[1:] {
-		fmt.Printf("  %6.3f  %q\n", cosine(vectors[0], vectors[i+1]), sentence)
+		fmt.Printf("  %6.3f  %q\n", vectors[0].Similarity(vectors[i+1]), sentence)
 	}
 	fmt.Println("Ran on", where)
 }
 
 // embed returns a vector for each sentence, and where the model ran.
-func embed(ctx context.Context, dir string, sentences []string) (vectors [][]float64, where string, err error) {
-	ids, mask, length, err := tokenize(filepath.Join(dir, "tokenizer.json"), sentences)
+func embed(ctx context.Context, dir string, sentences []string) (vectors []minilm.Vector, where string, err error) {
+	tokenizer, err := minilm.OpenTokenizer(filepath.Join(dir, "tokenizer.json"))
+	if err != nil {
+		return nil, "", err
+	}
+	in, err := tokenizer.Inputs(sentences...)
 	if err != nil {
 		return nil, "", err
 	}
@@ -67,36 +70,10 @@ func embed(ctx context.Context, dir string, sentences []string) (vectors [][]flo
 	}
 	defer s.Close() //nolint:errcheck // The results are in Go memory by then.
 
-	shape := tensor.Shape{int64(len(sentences)), int64(length)}
-	out, err := s.Run(ctx, tensor.Map{
-		"input_ids":      tensor.Of(ids, shape...),
-		"attention_mask": tensor.Of(mask, shape...),
-		"token_type_ids": tensor.Zeros(tensor.TypeInt64, shape...),
-	})
+	out, err := s.Run(ctx, in)
 	if err != nil {
 		return nil, "", err
 	}
-	states, err := tensor.Data[float32](out["last_hidden_state"])
-	if err != nil {
-		return nil, "", err
-	}
-
-	// A sentence's vector is the sum of its tokens' vectors, padding left out.
-	width := len(states) / len(ids)
-	for range sentences {
-		vectors = append(vectors, make([]float64, width))
-	}
-	for i, value := range states {
-		token := i / width
-		vectors[token/length][i%width] += float64(value) * float64(mask[token])
-	}
-	return vectors, s.Report().Where(), nil
-}
-
-func cosine(a, b []float64) float64 {
-	var ab, aa, bb float64
-	for i := range a {
-		ab, aa, bb = ab+a[i]*b[i], aa+a[i]*a[i], bb+b[i]*b[i]
-	}
-	return ab / math.Sqrt(aa*bb)
+	vectors, err = minilm.Vectors(in, out)
+	return vectors, s.Report().Where(), err
 }

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/examples/internal/need"
+	"github.com/puretrt/puretrt/session"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tensor/npy"
+	"github.com/puretrt/puretrt/trt"
+)
+
+const testdata = "../../tests/testdata/"
+
+func read(t *testing.T, name string) tensor.Tensor {
+	t.Helper()
+	x, err := npy.ReadFile(testdata + name)
+	require.NoError(t, err)
+	return x
+}
+
+func TestResult(t *testing.T) {
+	says := "Memory:"
+	if session.Available(nil) != nil {
+		need.Fallback(t)
+		says = "Ran without bindings"
+	}
+	var report strings.Builder
+	outputs, err := run(t.Context(), &report, testdata+"mlp.onnx", read(t, "mlp-x.npy"), 1<<30)
+	require.NoError(t, err)
+	t.Log(report.String())
+	assert.Contains(t, report.String(), says)
+
+	got, err := tensor.Data[float32](outputs["y"])
+	require.NoError(t, err)
+	want, err := tensor.Data[float32](read(t, "mlp-y.npy"))
+	require.NoError(t, err)
+	assert.InDeltaSlice(t, want, got, 1e-2) // TF32 is on
+}
+
+func TestBudgetIsKept(t *testing.T) {
+	if err := session.Available(nil); err != nil {
+		t.Skip("SKIPPED: needs TensorRT and a GPU:", err)
+	}
+	_, err := run(t.Context(), io.Discard, testdata+"mlp.onnx", read(t, "mlp-x.npy"), 16)
+	assert.ErrorIs(t, err, trt.ErrAllocatorBudget)
+}
