@@ -35,6 +35,7 @@ func newRoot() *cobra.Command {
 		newBench(),
 		newTrtexec(),
 		newCalibrate(),
+		newCompare(),
 		newCache(),
 		newVersion(),
 		newKeysHelp(),

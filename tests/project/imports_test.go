@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"trt/builder"},
 	{"internal/rewrite", "internal/partition", "internal/cache", "internal/ort"},
 	{"session"},
-	{"pool"},
+	{"pool", "compare"},
 	{"cmd"},
 	{"tests"},
 }
