@@ -35,10 +35,7 @@ tasks:
   demo:
     desc: Install the libraries, get all-MiniLM-L6-v2 and compare sentences with it. Your own sentences follow --
     cmds:
-      - task: demo:file
-        vars: { FILE: onnx/model.onnx }
-      - task: demo:file
-        vars: { FILE: tokenizer.json }
+      - task: demo:model
       - |
         export CGO_ENABLED=0
         puretrt=.tools/bin/puretrt
@@ -54,6 +51,14 @@ tasks:
         fi
         go -C examples run ./embed ../.tools/demo {{.CLI_ARGS}}
 
+  demo:model:
+    desc: Download all-MiniLM-L6-v2 into .tools/demo
+    cmds:
+      - task: demo:file
+        vars: { FILE: onnx/model.onnx }
+      - task: demo:file
+        vars: { FILE: tokenizer.json }
+
   demo:file:
     internal: true
     run: when_changed
@@ -61,15 +66,16 @@ tasks:
     cmd: |
       echo "Downloading {{.FILE}} of Xenova/all-MiniLM-L6-v2" >&2
       mkdir -p .tools/demo
-      python3 -c 'import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])' \
+      python3 -c 'import socket, sys, urllib.request; socket.setdefaulttimeout(300); urllib.request.urlretrieve(*sys.argv[1:])' \
         "${HF_ENDPOINT:-https://huggingface.co}/Xenova/all-MiniLM-L6-v2/resolve/main/{{.FILE}}" .tools/demo/partial
       mv .tools/demo/partial .tools/demo/{{base .FILE}}
 
   test:
     desc: Install what the tests need and run them, listing each skip and its reason. Flags for go test follow --
-    cmd:
-      task: go-test
-      vars: { ENV: CGO_ENABLED=0 }
+    cmds:
+      - '{{q .TASK_EXE}} demo:model || echo "SKIPPED: all-MiniLM-L6-v2 could not be downloaded, so the tests that need it will skip." >&2'
+      - task: go-test
+        vars: { ENV: CGO_ENABLED=0 }
 
   test:race:
     desc: Run the tests under the race detector, which needs cgo
