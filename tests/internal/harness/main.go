@@ -30,7 +30,7 @@ const (
 	// envMode is "real" or "fake". Child processes inherit it.
 	envMode  = "PURETRT_TEST_GPU"
 	envChild = "PURETRT_TEST_CHILD"
-	// envWork is a folder that the processes of one run share. Set by the user, it keeps the plans for the next run.
+	// envWork is a folder that the processes of one run share. Set by the user, it keeps plans and engines for the next run.
 	envWork = "PURETRT_TEST_WORK"
 )
 
@@ -88,6 +88,7 @@ func run(m *testing.M) int {
 	first := os.Getenv(envShard) == ""
 	if first {
 		setenv(envWork, cmp.Or(os.Getenv(envWork), work))
+		work = os.Getenv(envWork)
 		keepInstalledInReach()
 		defer reportCoverage()
 	}
