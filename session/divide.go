@@ -56,7 +56,7 @@ func (p *program) divide(ctx context.Context, run, fallback bool) ([]partition.P
 		sum, err = src.modelDigest()
 		hashed <- err
 	}(p.source)
-	if err := p.start(trt.Options{Build: !o.NeverBuild}, run); err != nil {
+	if err := p.start(trt.Options{Build: true}, run); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(<-hashed, p.chooseContextTarget()); err != nil {

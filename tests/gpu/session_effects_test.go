@@ -69,10 +69,10 @@ func sessionConvolutions() (model *onnxtest.Graph, in tensor.Map) {
 		}
 		return tensor.Of(values, dims...)
 	}
-	pads := onnxtest.Attr("pads", []int{1, 1, 1, 1})
+	pads, kernel := onnxtest.Attr("pads", []int{1, 1, 1, 1}), onnxtest.Attr("kernel_shape", []int{3, 3})
 	model = onnxtest.New().Input("x", tensor.TypeFloat32, 1, channels, side, side).
 		Init("v", uniform(0.1, channels, channels, 3, 3)).Init("w", uniform(0.1, channels, channels, 3, 3)).
-		Node("Conv", "x v", "a", pads).Node("Relu", "a", "b").Node("Conv", "b w", "y", pads).
+		Node("Conv", "x v", "a", pads, kernel).Node("Relu", "a", "b").Node("Conv", "b w", "y", pads, kernel).
 		Output("y", tensor.TypeFloat32, 1, channels, side, side)
 	return model, tensor.Map{"x": uniform(1, 1, channels, side, side)}
 }
