@@ -114,8 +114,8 @@ func (l *layout) obstacle() string {
 
 // profile returns the profile for every shape that can reach the model, or nil if
 // that is not known or every shape is fixed. maxBatch is 0 if requests are not joined.
-func (l *layout) profile(maxBatch int) map[string]trt.Range {
-	var profile map[string]trt.Range
+func (l *layout) profile(maxBatch int) trt.Profile {
+	var profile trt.Profile
 	for _, in := range l.inputs {
 		if in.Shape == nil {
 			return nil
@@ -136,7 +136,7 @@ func (l *layout) profile(maxBatch int) map[string]trt.Range {
 			}
 		}
 		if profile == nil {
-			profile = map[string]trt.Range{}
+			profile = trt.Profile{}
 		}
 		profile[in.Name] = trt.Range{Min: low, Opt: slices.Clone(high), Max: high}
 	}
@@ -144,7 +144,7 @@ func (l *layout) profile(maxBatch int) map[string]trt.Range {
 }
 
 // setProfiles keeps the profiles, in the order of the inputs, and drops the batch sizes that are beyond them all.
-func (l *layout) setProfiles(profiles []map[string]trt.Range) {
+func (l *layout) setProfiles(profiles []trt.Profile) {
 	most := 0
 	for _, profile := range profiles {
 		ranges, rows := make([]trt.Range, len(l.inputs)), l.maxBatch()

@@ -26,7 +26,7 @@ func load(ctx context.Context, path string, o Options, t *tally) (m *model, err 
 		return nil, err
 	}
 	if len(so.Profiles) == 0 && profile != nil {
-		so.Profiles = []map[string]trt.Range{profile}
+		so.Profiles = []trt.Profile{profile}
 	}
 
 	var backends []backend
@@ -82,7 +82,7 @@ var dataDependent = []string{"NonZero", "NonMaxSuppression", "Unique", "Compress
 
 // survey reads an ONNX model before it is built. It returns the profile to build
 // it for, if that is known, and any reason not to batch it that its shapes do not show.
-func survey(path string, o *Options) (profile map[string]trt.Range, obstacle string, err error) {
+func survey(path string, o *Options) (profile trt.Profile, obstacle string, err error) {
 	if o.MaxBatch == 1 && len(o.Buckets.Lengths) == 0 {
 		return nil, "", nil
 	}
@@ -107,14 +107,14 @@ func survey(path string, o *Options) (profile map[string]trt.Range, obstacle str
 }
 
 // profilesOf returns the profiles that bound a session's inputs: those given, or else those that its engines came with.
-func profilesOf(r session.Report, given []map[string]trt.Range) (profiles []map[string]trt.Range) {
+func profilesOf(r session.Report, given []trt.Profile) (profiles []trt.Profile) {
 	if r.Kind == session.KindONNX {
 		return given
 	}
 	for _, part := range r.Partitions {
 		for k, profile := range part.Profiles {
 			if k == len(profiles) {
-				profiles = append(profiles, map[string]trt.Range{})
+				profiles = append(profiles, trt.Profile{})
 			}
 			maps.Copy(profiles[k], profile)
 		}

@@ -240,7 +240,7 @@ func TestDefaultSizes(t *testing.T) {
 func TestDerivedProfile(t *testing.T) {
 	l, err := newLayout(stubInputs, stubOutputs, buckets(4, 16))
 	require.NoError(t, err)
-	assert.Equal(t, map[string]trt.Range{"x": {Min: []int64{1, 4}, Opt: []int64{8, 16}, Max: []int64{8, 16}}}, l.profile(8))
+	assert.Equal(t, trt.Profile{"x": {Min: []int64{1, 4}, Opt: []int64{8, 16}, Max: []int64{8, 16}}}, l.profile(8))
 	assert.Nil(t, l.profile(0), "the rows are not bounded")
 	l, err = newLayout(stubInputs, stubOutputs, Buckets{})
 	require.NoError(t, err)

@@ -116,7 +116,7 @@ func TestBucketsMergeOnlyWhenSmall(t *testing.T) {
 }
 
 func TestBatchesStayWithinProfiles(t *testing.T) {
-	s := &stub{profiles: []map[string]trt.Range{
+	s := &stub{profiles: []trt.Profile{
 		{"x": {Min: []int64{2, 1}, Opt: []int64{6, 4}, Max: []int64{6, 4}}},
 		{"x": {Min: []int64{1, 5}, Opt: []int64{1, 9}, Max: []int64{3, 9}}},
 	}}

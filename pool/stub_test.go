@@ -31,7 +31,7 @@ const (
 type stub struct {
 	delay    time.Duration // of a run
 	lanes    int           // if not one for each instance
-	profiles []map[string]trt.Range
+	profiles []trt.Profile
 	reshape  func(y tensor.Shape) tensor.Shape
 
 	mu     sync.Mutex
@@ -119,7 +119,7 @@ func (s *stubSession) Close() error {
 
 func (s *stubSession) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {
 	shape := shapes["x"]
-	if s.profiles != nil && !slices.ContainsFunc(s.profiles, func(p map[string]trt.Range) bool {
+	if s.profiles != nil && !slices.ContainsFunc(s.profiles, func(p trt.Profile) bool {
 		r := p["x"]
 		return r.Min[0] <= shape[0] && shape[0] <= r.Max[0] && r.Min[1] <= shape[1] && shape[1] <= r.Max[1]
 	}) {

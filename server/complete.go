@@ -161,8 +161,8 @@ func merge(kind string, actual, declared []tensor.Info) ([]tensor.Info, error) {
 }
 
 // profiles returns a profile that takes every request, or none if the model's shapes are fixed or unknown.
-func (r *recipe) profiles(inputs []tensor.Info) []map[string]trt.Range {
-	profile := map[string]trt.Range{}
+func (r *recipe) profiles(inputs []tensor.Info) []trt.Profile {
+	profile := trt.Profile{}
 	for i, in := range r.Inputs {
 		if in.Shape == nil {
 			return nil
@@ -185,7 +185,7 @@ func (r *recipe) profiles(inputs []tensor.Info) []map[string]trt.Range {
 	if len(profile) == 0 {
 		return nil
 	}
-	return []map[string]trt.Range{profile}
+	return []trt.Profile{profile}
 }
 
 // examine opens the model on the first device, to learn what only a session can tell.
@@ -236,7 +236,7 @@ func (r *recipe) examine(ctx context.Context, isolated bool, log *slog.Logger) (
 }
 
 // mostRows returns the largest batch that a profile takes, or 0 if they do not say.
-func (r *recipe) mostRows(profiles []map[string]trt.Range) (rows int) {
+func (r *recipe) mostRows(profiles []trt.Profile) (rows int) {
 	for _, profile := range profiles {
 		var limits []int64
 		for _, in := range r.Inputs {

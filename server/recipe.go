@@ -42,7 +42,7 @@ type recipe struct {
 	CPU         bool
 
 	// The rest comes from complete.
-	Profiles  []map[string]trt.Range
+	Profiles  []trt.Profile
 	Devices   []cuda.Device
 	Instances int
 	NoWarmUp  bool

@@ -15,7 +15,7 @@ import (
 
 // checkRows returns an error unless the model seems to treat each row by itself. A dynamic
 // first axis may be time, or be summed over, and then joining requests would mix their answers.
-func (r *recipe) checkRows(ctx context.Context, s *session.Session, profiles []map[string]trt.Range) error {
+func (r *recipe) checkRows(ctx context.Context, s *session.Session, profiles []trt.Profile) error {
 	var results []tensor.Map
 	batches := [][]uint64{{1}, {1, 2}, {1, 3}, {3, 2}, {2, 1}}
 	for _, seeds := range batches {
@@ -48,7 +48,7 @@ func (r *recipe) checkRows(ctx context.Context, s *session.Session, profiles []m
 }
 
 // sample makes a batch with one row for each seed. Integers are 0 or 1, which suits indices and masks.
-func (r *recipe) sample(seeds []uint64, profiles []map[string]trt.Range) (tensor.Map, error) {
+func (r *recipe) sample(seeds []uint64, profiles []trt.Profile) (tensor.Map, error) {
 	inputs := tensor.Map{}
 	for i, in := range r.Inputs {
 		shape := slices.Clone(in.Shape)

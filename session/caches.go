@@ -19,8 +19,8 @@ import (
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
-// DefaultCacheDir returns the folder of the engine cache when [EngineCacheOptions.Dir] is empty.
-func DefaultCacheDir() (string, error) {
+// defaultCacheDir returns the folder of the engine cache when [EngineCacheOptions.Dir] is empty.
+func defaultCacheDir() (string, error) {
 	dir, err := loader.CacheDir()
 	if err != nil {
 		return "", err
@@ -50,7 +50,7 @@ func (p *program) folder(mode Switch, key, dir string) (_ string, err error) {
 		return "", nil
 	}
 	if dir == "" {
-		dir, err = DefaultCacheDir()
+		dir, err = defaultCacheDir()
 	}
 	if err == nil {
 		// A later build must find it even if the working directory has changed.
@@ -84,7 +84,7 @@ func (p *program) openEngineCache() (err error) {
 
 func (p *program) openTimingCache() error {
 	o := &p.options.TimingCache
-	if err := p.require(o.Force, "trt_force_timing_cache", abi.FeatureTimingCache); err != nil {
+	if err := p.require(o.IgnoreMismatch, "trt_force_timing_cache", abi.FeatureTimingCache); err != nil {
 		return err
 	}
 	dir, err := p.folder(o.Mode, "trt_timing_cache_enable", cmp.Or(o.Dir, p.cacheDir()))
@@ -202,7 +202,7 @@ func (p *program) readTimings() (*builder.TimingCache, error) {
 	if err != nil {
 		return nil, p.stepAside(o.Mode, "trt_timing_cache_enable", err)
 	}
-	return &builder.TimingCache{Data: data, IgnoreMismatch: o.Force}, nil
+	return &builder.TimingCache{Data: data, IgnoreMismatch: o.IgnoreMismatch}, nil
 }
 
 // saveTimings adds a build's timings to whatever the file holds by now.

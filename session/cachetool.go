@@ -54,7 +54,7 @@ func OpenCache(dir string) (*Cache, error) {
 		if dir = o.EngineCache.Dir; dir != "" {
 			return OpenCache(dir)
 		}
-		if dir, err = DefaultCacheDir(); err != nil {
+		if dir, err = defaultCacheDir(); err != nil {
 			return nil, err
 		}
 	}

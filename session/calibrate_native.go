@@ -44,7 +44,7 @@ func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter
 		}},
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var first builder.Profile
+	var first trt.Profile
 	var ended chan struct{} // nil until the build starts
 	var buildErr error
 	build := func() {
@@ -66,7 +66,7 @@ func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter
 
 	count := 0
 	for sample, err := range samples {
-		var shapes builder.Profile
+		var shapes trt.Profile
 		if err == nil {
 			shapes, err = sampleProfile(network.Inputs(), sample, first)
 		}
@@ -74,7 +74,7 @@ func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter
 			return nil, fmt.Errorf("sample %d: %w", count, err)
 		}
 		if count++; count == 1 {
-			first, cfg.Profiles, ended = shapes, []builder.Profile{shapes}, make(chan struct{})
+			first, cfg.Profiles, ended = shapes, []trt.Profile{shapes}, make(chan struct{})
 			go build()
 		}
 		if !lend(sample, lent, returned, ended) {
@@ -107,8 +107,8 @@ func lend(sample tensor.Map, lent chan<- tensor.Map, returned, ended <-chan stru
 }
 
 // sampleProfile returns the profile that takes just this sample. It must be the same as first, unless that is nil.
-func sampleProfile(inputs []builder.TensorInfo, sample tensor.Map, first builder.Profile) (builder.Profile, error) {
-	profile := builder.Profile{}
+func sampleProfile(inputs []builder.TensorInfo, sample tensor.Map, first trt.Profile) (trt.Profile, error) {
+	profile := trt.Profile{}
 	for _, in := range inputs {
 		t, ok := sample[in.Name]
 		if !ok {

@@ -91,10 +91,10 @@ func (st *step) build(ctx context.Context, known []widen.Profile, point widen.Pr
 // chooseProfiles takes the user's profiles, or says that the build must wait for a run.
 func (c *compilation) chooseProfiles() (wait bool, err error) {
 	p := c.p
-	varying, placeholder := map[string]bool{}, builder.Profile{}
-	c.config.Profiles = make([]builder.Profile, len(p.options.Profiles))
+	varying, placeholder := map[string]bool{}, trt.Profile{}
+	c.config.Profiles = make([]trt.Profile, len(p.options.Profiles))
 	for k := range c.config.Profiles {
-		c.config.Profiles[k] = builder.Profile{}
+		c.config.Profiles[k] = trt.Profile{}
 	}
 	for _, in := range c.network.Inputs() {
 		given := 0
@@ -124,7 +124,7 @@ func (c *compilation) chooseProfiles() (wait bool, err error) {
 	}
 	// A wrong option must fail Open, and not the first run.
 	if len(c.config.Profiles) == 0 {
-		c.config.Profiles = []builder.Profile{placeholder}
+		c.config.Profiles = []trt.Profile{placeholder}
 	}
 	if _, err := c.builder.Settings(c.network, c.config); err != nil {
 		return false, nameOption(err)
@@ -147,10 +147,10 @@ func anyRange(in builder.TensorInfo) trt.Range {
 	return trt.Range{Min: numbers, Opt: numbers, Max: numbers}
 }
 
-func builderProfiles(profiles []widen.Profile) []builder.Profile {
-	converted := make([]builder.Profile, len(profiles))
+func builderProfiles(profiles []widen.Profile) []trt.Profile {
+	converted := make([]trt.Profile, len(profiles))
 	for k, profile := range profiles {
-		converted[k] = builder.Profile{}
+		converted[k] = trt.Profile{}
 		for name, r := range profile {
 			converted[k][name] = trt.Range{Min: r.Min, Opt: r.Opt, Max: r.Max}
 		}

@@ -65,7 +65,7 @@ type Options struct {
 	// and trt_profile_max_shapes). Each has a range for every dynamic input: of its
 	// dimensions or, for a shape tensor, of its values. With none, the engine is built for the
 	// first run's shapes and rebuilt as they grow.
-	Profiles []map[string]trt.Range
+	Profiles []trt.Profile
 
 	Build        BuildOptions
 	EngineCache  EngineCacheOptions
@@ -185,8 +185,8 @@ type TimingCacheOptions struct {
 	Mode Switch
 	// Dir is the folder (trt_timing_cache_path). Empty means that of the engine cache.
 	Dir string
-	// Force accepts timings taken on another model of GPU (trt_force_timing_cache).
-	Force bool
+	// IgnoreMismatch accepts timings taken on another model of GPU (trt_force_timing_cache).
+	IgnoreMismatch bool
 }
 
 // PartitionOptions say how a model is divided between TensorRT and the fallback.

@@ -92,7 +92,7 @@ func (o *Options) settle(explicit *Options) error {
 	if c := &o.EngineCache; c.Mode == Auto && (c.Dir != "" || c.Prefix != "" || c.Encrypt) {
 		c.Mode = On
 	}
-	if c := &o.TimingCache; c.Mode == Auto && (c.Dir != "" || c.Force) {
+	if c := &o.TimingCache; c.Mode == Auto && (c.Dir != "" || c.IgnoreMismatch) {
 		c.Mode = On
 	}
 	b := &o.Build
@@ -151,7 +151,7 @@ func (o *Options) checkConflicts() error {
 }
 
 // checkProfiles checks what needs no model. Negative numbers pass, as a shape tensor can hold them.
-func checkProfiles(profiles []map[string]trt.Range) error {
+func checkProfiles(profiles []trt.Profile) error {
 	for k, profile := range profiles {
 		for _, name := range slices.Sorted(maps.Keys(profile)) {
 			r := profile[name]

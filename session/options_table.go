@@ -112,7 +112,7 @@ var optionTable = []option{
 		field: func(o *Options) setting { return text(&o.TimingCache.Dir) }},
 	{key: "trt_force_timing_cache", variables: vars("*_FORCE_TIMING_CACHE_ENABLE"), needs: "trt_timing_cache_enable",
 		help:  "accept timings from another model of GPU",
-		field: func(o *Options) setting { return boolean(&o.TimingCache.Force) }},
+		field: func(o *Options) setting { return boolean(&o.TimingCache.IgnoreMismatch) }},
 
 	{key: "trt_weight_stripped_engine_enable", variables: vars("*_WEIGHT_STRIPPED_ENGINE_ENABLE"), help: "leave the weights out of the plan, and refit on loading",
 		field: func(o *Options) setting { return boolean(&o.Build.StripWeights) }},

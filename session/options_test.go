@@ -22,7 +22,7 @@ func optionsOf(t *testing.T, pairs ...string) *Options {
 	return o
 }
 
-func oneRange(r trt.Range) Options { return Options{Profiles: []map[string]trt.Range{{"x": r}}} }
+func oneRange(r trt.Range) Options { return Options{Profiles: []trt.Profile{{"x": r}}} }
 
 // typedTwins has, for each key, a value and the fields that mean the same.
 var typedTwins = map[string]struct {
@@ -68,7 +68,7 @@ var typedTwins = map[string]struct {
 	"never_build":                           {"1", Options{NeverBuild: true}},
 	"trt_timing_cache_enable":               {"0", Options{TimingCache: TimingCacheOptions{Mode: Off}}},
 	"trt_timing_cache_path":                 {"d", Options{TimingCache: TimingCacheOptions{Dir: "d"}}},
-	"trt_force_timing_cache":                {"1", Options{TimingCache: TimingCacheOptions{Force: true}}},
+	"trt_force_timing_cache":                {"1", Options{TimingCache: TimingCacheOptions{IgnoreMismatch: true}}},
 	"trt_weight_stripped_engine_enable":     {"1", Options{Build: BuildOptions{StripWeights: true}}},
 	"trt_onnx_model_folder_path":            {"d", Options{ContextModel: ContextModelOptions{OriginalDir: "d"}}},
 	"trt_onnx_bytestream":                   {"\x08\x00 ", Options{ContextModel: ContextModelOptions{Original: []byte("\x08\x00 ")}}},
@@ -230,7 +230,7 @@ func TestShapeKeysFillProfilesInAnyOrder(t *testing.T) {
 		{"trt_profile_opt_shapes", "b:2,b:6,a:0:2x8,a:0:8x70"},
 		{"trt_profile_max_shapes", "a:0:4x64,b:3,a:0:8x99,b:7"},
 	}
-	want := []map[string]trt.Range{
+	want := []trt.Profile{
 		{"a:0": {Min: []int64{1, 1}, Opt: []int64{2, 8}, Max: []int64{4, 64}}, "b": {Min: []int64{-1}, Opt: []int64{2}, Max: []int64{3}}},
 		{"a:0": {Min: []int64{8, 65}, Opt: []int64{8, 70}, Max: []int64{8, 99}}, "b": {Min: []int64{5}, Opt: []int64{6}, Max: []int64{7}}},
 	}

@@ -263,7 +263,7 @@ var bounds = [3]struct {
 }
 
 // shapes is one bound of every range. Setting it replaces that bound and keeps the other two.
-func shapes(p *[]map[string]trt.Range, bound func(*trt.Range) *[]int64) setting {
+func shapes(p *[]trt.Profile, bound func(*trt.Range) *[]int64) setting {
 	return setting{
 		opaque: true,
 		get: func() string {
@@ -282,10 +282,10 @@ func shapes(p *[]map[string]trt.Range, bound func(*trt.Range) *[]int64) setting 
 			if err != nil {
 				return err
 			}
-			var profiles []map[string]trt.Range // new maps, since copies of the Options share the old ones
-			at := func(k int) map[string]trt.Range {
+			var profiles []trt.Profile // new maps, since copies of the Options share the old ones
+			at := func(k int) trt.Profile {
 				for len(profiles) <= k {
-					profiles = append(profiles, map[string]trt.Range{})
+					profiles = append(profiles, trt.Profile{})
 				}
 				return profiles[k]
 			}

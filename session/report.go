@@ -79,7 +79,7 @@ type Partition struct {
 	// Rewrite is nil unless the precision comes from rewriting the graph.
 	Rewrite *Rewrite `json:"rewrite,omitempty"`
 	// Profiles are those of the engine in use, with a shape tensor's range of values.
-	Profiles []map[string]trt.Range `json:"profiles,omitempty"`
+	Profiles []trt.Profile `json:"profiles,omitempty"`
 	// Widens says that the engine is built for the shapes that come. Widenings has the shapes that called for each wider one.
 	Widens    bool     `json:"widens,omitempty"`
 	Widenings []string `json:"widenings,omitempty"`
@@ -202,10 +202,10 @@ func (p *Partition) describe(meta engineMeta) {
 	}
 }
 
-func (e *engine) profiles() []map[string]trt.Range {
-	profiles := make([]map[string]trt.Range, len(e.Ranges))
+func (e *engine) profiles() []trt.Profile {
+	profiles := make([]trt.Profile, len(e.Ranges))
 	for k, inputs := range e.Ranges {
-		profiles[k] = map[string]trt.Range{}
+		profiles[k] = trt.Profile{}
 		for _, in := range inputs {
 			if r := cmp.Or(in.Values, in.Shapes); r != nil {
 				profiles[k][in.Name] = trt.Range{Min: slices.Clone(r.Min), Opt: slices.Clone(r.Opt), Max: slices.Clone(r.Max)}

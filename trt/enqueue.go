@@ -16,8 +16,8 @@ type EnqueueOptions struct {
 	SkipShapeInference bool
 }
 
-// Summary says what [Bindings.Enqueue] did.
-type Summary struct {
+// EnqueueSummary says what [Bindings.Enqueue] did.
+type EnqueueSummary struct {
 	Profile      int       `json:"profile"`
 	Buffers      int       `json:"buffers"` // how many tensors were bound
 	Synchronized bool      `json:"synchronized"`
@@ -32,13 +32,13 @@ type Summary struct {
 //
 // The bindings do not know when such a graph is launched: wait for its stream before using
 // them again. After a change of shape, buffer or setting, the graph can no longer be launched.
-func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *EnqueueOptions) (summary Summary, err error) {
+func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *EnqueueOptions) (summary EnqueueSummary, err error) {
 	var o EnqueueOptions
 	if opts != nil {
 		o = *opts
 	}
 	if err := ctx.Err(); err != nil {
-		return Summary{}, err
+		return EnqueueSummary{}, err
 	}
 	err = b.do("enqueue", func(c *native.Call) error {
 		h := native.HandleOf(stream)
@@ -52,7 +52,7 @@ func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *Enque
 		if err = errors.Join(err, h.Release()); err != nil {
 			return err
 		}
-		summary = Summary{Profile: b.options.Profile, Buffers: len(b.slots), Synchronized: o.Wait, Readiness: b.readiness(c, nil, !o.SkipShapeInference)}
+		summary = EnqueueSummary{Profile: b.options.Profile, Buffers: len(b.slots), Synchronized: o.Wait, Readiness: b.readiness(c, nil, !o.SkipShapeInference)}
 		return nil
 	})
 	return summary, err

@@ -169,8 +169,8 @@ func (b *bindings) queryDetails(c *native.Call, s *slot) details {
 	return d
 }
 
-// Report describes the engine's tensors as the bindings see them.
-type Report struct {
+// BindingsReport describes the engine's tensors as the bindings see them.
+type BindingsReport struct {
 	Engine  string          `json:"engine"`
 	Profile int             `json:"profile"`
 	Tensors []TensorBinding `json:"tensors"`
@@ -179,12 +179,12 @@ type Report struct {
 }
 
 // Report returns a fresh report.
-func (b *Bindings) Report() (Report, error) {
+func (b *Bindings) Report() (BindingsReport, error) {
 	readiness, err := b.Readiness(false)
 	if err != nil {
-		return Report{}, err
+		return BindingsReport{}, err
 	}
-	r := Report{Engine: b.engine.name, Profile: b.options.Profile, Readiness: readiness}
+	r := BindingsReport{Engine: b.engine.name, Profile: b.options.Profile, Readiness: readiness}
 	for _, s := range b.slots {
 		r.Tensors = append(r.Tensors, s.clone())
 	}
@@ -192,7 +192,7 @@ func (b *Bindings) Report() (Report, error) {
 }
 
 // Tensor finds a tensor by its exact name.
-func (r Report) Tensor(name string) (TensorBinding, bool) {
+func (r BindingsReport) Tensor(name string) (TensorBinding, bool) {
 	if i := slices.IndexFunc(r.Tensors, func(t TensorBinding) bool { return t.Name == name }); i >= 0 {
 		return r.Tensors[i], true
 	}
@@ -200,12 +200,12 @@ func (r Report) Tensor(name string) (TensorBinding, bool) {
 }
 
 // Inputs returns the tensors that are inputs.
-func (r Report) Inputs() []TensorBinding {
+func (r BindingsReport) Inputs() []TensorBinding {
 	return slices.DeleteFunc(slices.Clone(r.Tensors), func(t TensorBinding) bool { return !t.Input })
 }
 
 // Outputs returns the tensors that are outputs.
-func (r Report) Outputs() []TensorBinding {
+func (r BindingsReport) Outputs() []TensorBinding {
 	return slices.DeleteFunc(slices.Clone(r.Tensors), func(t TensorBinding) bool { return t.Input })
 }
 

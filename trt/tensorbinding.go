@@ -40,6 +40,11 @@ func (q byProfile[T]) call(c *native.Call, engine native.Ptr, name string, profi
 	return either(c, q.first.Method, func() T { return q.any.Call(c, engine, name, int32(profile)) }, first)
 }
 
+// Profile is an optimization profile. It gives, by input name, the smallest and largest
+// shapes that a plan takes, and the one that it is tuned for. Each has all of the input's
+// dimensions. For a shape tensor the numbers are its values. Inputs of fixed shape may be left out.
+type Profile map[string]Range
+
 // Range is what an optimization profile allows, and what it was tuned for.
 type Range struct {
 	Min []int64 `json:"min"`

@@ -142,7 +142,7 @@ func build(ctx context.Context, lib *trt.Library, model string, shape tensor.Sha
 		return nil, fmt.Errorf("%s has %d inputs, and this program gives only one", model, len(inputs))
 	}
 	plan, err := b.Build(ctx, network, &builder.Config{
-		Profiles: []builder.Profile{{inputs[0].Name: {Min: shape, Opt: shape, Max: shape}}},
+		Profiles: []trt.Profile{{inputs[0].Name: {Min: shape, Opt: shape, Max: shape}}},
 	})
 	if err != nil {
 		return nil, err

@@ -130,7 +130,7 @@ func (b *bench) open(ctx context.Context) error {
 		}
 		// A partition's inputs are not the model's, so there the session must find the ranges.
 		if len(profile) > 0 && !options.Fallback {
-			options.Profiles = []map[string]trt.Range{profile}
+			options.Profiles = []trt.Profile{profile}
 		}
 	}
 	b.session, err = session.Open(ctx, b.Model, &options)
@@ -144,7 +144,7 @@ func (b *bench) open(ctx context.Context) error {
 func (b *bench) settle(ctx context.Context) error {
 	parts := b.session.Report().Partitions
 	if b.Report.Batches == nil {
-		tuned := map[string]trt.Range{}
+		tuned := trt.Profile{}
 		for _, part := range parts {
 			for _, profile := range slices.Backward(part.Profiles) {
 				for name, r := range profile {

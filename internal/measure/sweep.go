@@ -12,7 +12,7 @@ import (
 
 // makeInputs makes the inputs of every batch, and returns the narrowest profile that takes them all.
 // tuned has the ranges of an engine that exists already.
-func (b *bench) makeInputs(inputs []tensor.Info, tuned map[string]trt.Range) (map[string]trt.Range, error) {
+func (b *bench) makeInputs(inputs []tensor.Info, tuned trt.Profile) (trt.Profile, error) {
 	for _, name := range slices.Sorted(maps.Keys(b.Shapes)) {
 		if !slices.ContainsFunc(inputs, func(in tensor.Info) bool { return in.Name == name }) {
 			return nil, fmt.Errorf("--shapes: there is no input %q: the model has %s", name, ListTensors(inputs))
@@ -28,7 +28,7 @@ func (b *bench) makeInputs(inputs []tensor.Info, tuned map[string]trt.Range) (ma
 	sizes := slices.Compact(slices.Sorted(slices.Values(b.BenchOptions.Batches)))
 	sweeps := len(sizes) > 0 && slices.ContainsFunc(inputs, batched)
 	b.Report.Batches = make([]Batch, max(len(sizes), 1))
-	profile := map[string]trt.Range{}
+	profile := trt.Profile{}
 	for _, in := range inputs {
 		base, source, values, err := b.baseInput(in, files, tuned[in.Name].Opt)
 		if err != nil {

@@ -232,7 +232,7 @@ func assignFormats(to map[string]builder.Format, flag string, formats []builder.
 	return nil
 }
 
-func (j *job) buildProfiles(inputs []builder.TensorInfo) (profiles []builder.Profile, err error) {
+func (j *job) buildProfiles(inputs []builder.TensorInfo) (profiles []trt.Profile, err error) {
 	var infos []tensor.Info
 	for _, in := range inputs {
 		infos = append(infos, in.Info)
@@ -244,7 +244,7 @@ func (j *job) buildProfiles(inputs []builder.TensorInfo) (profiles []builder.Pro
 		if err := bounds[1].check("--minShapes, --optShapes or --maxShapes", infos); err != nil {
 			return nil, err
 		}
-		profile := builder.Profile{}
+		profile := trt.Profile{}
 		for _, in := range inputs {
 			var r [3]tensor.Shape
 			for i := range r {

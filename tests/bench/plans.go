@@ -30,7 +30,7 @@ type plan struct {
 	name, title, model, path string
 	lib                      *trt.Library // It runs the plan.
 	sample                   sample
-	profile                  map[string]trt.Range
+	profile                  trt.Profile
 	fp16, sentences          bool
 	portable                 bool // It is version compatible.
 }
@@ -92,7 +92,7 @@ func (b *bench) modelPlan(model string, batched bool) (*plan, error) {
 		return nil, errors.New("give -models the folder that tests/models/make.py fills")
 	}
 	folder := filepath.Join(b.models, model)
-	p := &plan{title: "ResNet-50 FP16", model: filepath.Join(folder, "model.onnx"), fp16: true, profile: map[string]trt.Range{}}
+	p := &plan{title: "ResNet-50 FP16", model: filepath.Join(folder, "model.onnx"), fp16: true, profile: trt.Profile{}}
 	set := 0
 	if p.sentences = model == "minilm"; p.sentences {
 		p.title = "MiniLM FP16"
@@ -180,7 +180,7 @@ func (b *bench) buildOptions(p *plan) *session.Options {
 	opts.Build = session.BuildOptions{OptimizationLevel: &b.Level, FP16: p.fp16, VersionCompatible: p.portable}
 	opts.EngineCache.Dir = filepath.Join(b.plans, "cache")
 	if p.profile != nil {
-		opts.Profiles = []map[string]trt.Range{p.profile}
+		opts.Profiles = []trt.Profile{p.profile}
 	}
 	return opts
 }

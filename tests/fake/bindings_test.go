@@ -143,7 +143,7 @@ func TestTwoGoroutinesOnOneContextGetAnError(t *testing.T) {
 // rowsBindings negates N values, up to enough for an upload in chunks.
 func rowsBindings(t *testing.T, g *harness.Target) *trt.Bindings {
 	model := onnxtest.New().Input("x", tensor.TypeFloat32, "N").Node("Neg", "x", "y").Output("y", tensor.TypeFloat32, "N")
-	cfg := &builder.Config{Profiles: []builder.Profile{{"x": {Min: []int64{1}, Opt: []int64{2}, Max: []int64{1 << 20}}}}}
+	cfg := &builder.Config{Profiles: []trt.Profile{{"x": {Min: []int64{1}, Opt: []int64{2}, Max: []int64{1 << 20}}}}}
 	return g.Bindings(t, g.Engine(t, model.Bytes(), cfg), nil)
 }
 

@@ -25,10 +25,10 @@ func affinePlan(t testing.TB, g *harness.Target) []byte {
 		Init("two", tensor.Of([]float32{2})).Init("one", tensor.Of([]float32{1})).
 		Node("Mul", "x two", "m").Node("Add", "m one", "y").
 		Output("y", tensor.TypeFloat32, "N", 3)
-	rows := func(lo, opt, hi int64) builder.Profile {
-		return builder.Profile{"x": {Min: []int64{lo, 3}, Opt: []int64{opt, 3}, Max: []int64{hi, 3}}}
+	rows := func(lo, opt, hi int64) trt.Profile {
+		return trt.Profile{"x": {Min: []int64{lo, 3}, Opt: []int64{opt, 3}, Max: []int64{hi, 3}}}
 	}
-	return g.Plan(t, model.Bytes(), &builder.Config{Profiles: []builder.Profile{rows(0, 4, 64), rows(65, 100, affineRows)}})
+	return g.Plan(t, model.Bytes(), &builder.Config{Profiles: []trt.Profile{rows(0, 4, 64), rows(65, 100, affineRows)}})
 }
 
 func affineEngine(t testing.TB, g *harness.Target) *trt.Engine {
@@ -77,7 +77,7 @@ func TestBindingsRunTheMLP(t *testing.T) {
 func TestBindingsGoByName(t *testing.T) {
 	harness.Each(t, func(t *testing.T, g *harness.Target) {
 		one := trt.Range{Min: []int64{1, 2}, Opt: []int64{1, 2}, Max: []int64{4, 2}}
-		cfg := &builder.Config{Profiles: []builder.Profile{{"input:0": one, "input:1": one}}}
+		cfg := &builder.Config{Profiles: []trt.Profile{{"input:0": one, "input:1": one}}}
 		b := g.Bindings(t, g.Engine(t, harness.Bytes(t, "colon-names.onnx"), cfg), nil)
 		require.NoError(t, b.Write("input:1", tensor.Of([]float32{10, 30}, 1, 2)))
 		assert.ErrorContains(t, b.Run(t.Context()), `input "input:0" has no shape`)
@@ -203,10 +203,10 @@ func TestBindingsShapeTensor(t *testing.T) {
 	model := onnxtest.New().Input("x", tensor.TypeFloat32, 6).Input("shape", tensor.TypeInt64, 2).
 		Node("Reshape", "x shape", "y").Output("y", tensor.TypeFloat32, "A", "B")
 	// TensorRT checks the graph at each corner of a profile, and -1 keeps it valid there.
-	profile := builder.Profile{"shape": {Min: []int64{1, -1}, Opt: []int64{2, -1}, Max: []int64{6, -1}}}
+	profile := trt.Profile{"shape": {Min: []int64{1, -1}, Opt: []int64{2, -1}, Max: []int64{6, -1}}}
 	x := []float32{0, 1, 2, 3, 4, 5}
 	harness.Each(t, func(t *testing.T, g *harness.Target) {
-		b := g.Bindings(t, g.Engine(t, model.Bytes(), &builder.Config{Profiles: []builder.Profile{profile}}), nil)
+		b := g.Bindings(t, g.Engine(t, model.Bytes(), &builder.Config{Profiles: []trt.Profile{profile}}), nil)
 		require.NoError(t, b.Write("x", tensor.Of(x, 6)))
 		assert.ErrorContains(t, b.Run(t.Context()), `shape tensor "shape" has no values`)
 		for _, rows := range []int64{2, 2, 2, 3, 3, 3, 2, 6, 1} {
@@ -231,9 +231,9 @@ func TestBindingsShapeTensor(t *testing.T) {
 }
 
 func TestBindingsReshapeByInput(t *testing.T) {
-	profile := builder.Profile{"shape": {Min: []int64{2, 3}, Opt: []int64{2, 3}, Max: []int64{2, 3}}}
+	profile := trt.Profile{"shape": {Min: []int64{2, 3}, Opt: []int64{2, 3}, Max: []int64{2, 3}}}
 	harness.Each(t, func(t *testing.T, g *harness.Target) {
-		e := g.Engine(t, harness.Bytes(t, "reshape-by-input.onnx"), &builder.Config{Profiles: []builder.Profile{profile}})
+		e := g.Engine(t, harness.Bytes(t, "reshape-by-input.onnx"), &builder.Config{Profiles: []trt.Profile{profile}})
 		b := g.Bindings(t, e, nil)
 		require.NoError(t, b.Write("x", tensor.Of([]float32{0, 1, 2, 3, 4, 5}, 6)))
 		require.NoError(t, b.Write("shape", tensor.Of([]int64{2, 3}, 2)))

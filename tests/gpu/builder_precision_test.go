@@ -168,7 +168,7 @@ func TestBuilderCalibrator(t *testing.T) {
 		return tensor.Map{"x": tensor.Of(values, rows, 4, 2, 2)}
 	}
 	config := func(c *builder.Calibrator) builder.Config {
-		return builder.Config{INT8: true, Calibrator: c, Profiles: []builder.Profile{
+		return builder.Config{INT8: true, Calibrator: c, Profiles: []trt.Profile{
 			{"x": {Min: []int64{1, 4, 2, 2}, Opt: []int64{1, 4, 2, 2}, Max: []int64{256, 4, 2, 2}}},
 		}}
 	}

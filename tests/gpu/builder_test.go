@@ -187,8 +187,8 @@ func TestBuilderRefusesWhatTheReleaseLacks(t *testing.T) {
 func TestBuilderProfiles(t *testing.T) {
 	model := onnxtest.New().Input("x", tensor.TypeFloat32, "N").Input("shape", tensor.TypeInt64, 2).
 		Node("Reshape", "x shape", "y").Output("y", tensor.TypeFloat32, -1, -1).Bytes()
-	profile := func(rows int64) builder.Profile {
-		return builder.Profile{
+	profile := func(rows int64) trt.Profile {
+		return trt.Profile{
 			"x":     {Min: []int64{2}, Opt: []int64{4}, Max: []int64{2 * rows}},
 			"shape": {Min: []int64{1, 2}, Opt: []int64{2, 2}, Max: []int64{rows, 2}},
 		}
@@ -209,7 +209,7 @@ func TestBuilderProfiles(t *testing.T) {
 		require.ErrorIs(t, err, builder.ErrNoProfile)
 
 		var settings builder.Settings
-		profiles := []builder.Profile{profile(3), profile(8)}
+		profiles := []trt.Profile{profile(3), profile(8)}
 		engine := builderLoad(t, g, b, n, builder.Config{Profiles: profiles, OnSettings: func(s builder.Settings) { settings = s }})
 		assert.Equal(t, profiles, settings.Profiles)
 		require.Equal(t, 2, engine.Profiles())

@@ -207,7 +207,7 @@ func TestOptionsProfiles(t *testing.T) {
 	optionsEach(t, func(t *testing.T, g *harness.Target) {
 		s := optionsOpen(t, g, path, shapes("x:3x32,x:9x32")...)
 		assert.Equal(t, 1, s.Report().Builds, "with profiles, Open builds")
-		assert.Equal(t, []map[string]trt.Range{
+		assert.Equal(t, []trt.Profile{
 			{"x": {Min: []int64{2, 32}, Opt: []int64{3, 32}, Max: []int64{4, 32}}},
 			{"x": {Min: []int64{8, 32}, Opt: []int64{9, 32}, Max: []int64{16, 32}}},
 		}, s.Report().Partitions[0].Profiles)

@@ -151,7 +151,7 @@ func TestPoolLoneRequestGoesAtOnce(t *testing.T) {
 func TestPoolTakesItsLimitsFromAPlan(t *testing.T) {
 	harness.Each(t, func(t *testing.T, g *harness.Target) {
 		model := onnxtest.New().Input("x", tensor.TypeFloat32, "N", 3).Node("Neg", "x", "y").Output("y", tensor.TypeFloat32, "N", 3)
-		plan := g.Plan(t, model.Bytes(), &builder.Config{Profiles: []builder.Profile{
+		plan := g.Plan(t, model.Bytes(), &builder.Config{Profiles: []trt.Profile{
 			{"x": {Min: []int64{2, 3}, Opt: []int64{6, 3}, Max: []int64{6, 3}}},
 		}})
 		o := &pool.Options{Session: session.Options{Library: g.Lib, AllowHostCode: !g.Builds()}, MaxBatch: 64}

@@ -59,9 +59,9 @@ func TestRuntimeInspectsAnEngine(t *testing.T) {
 
 func TestRuntimeInspectsAtAContextsShapes(t *testing.T) {
 	model := onnxtest.New().Input("x", tensor.TypeFloat32, "N", 3).Node("Relu", "x", "y").Output("y", tensor.TypeFloat32, "N", 3).Bytes()
-	profile := builder.Profile{"x": {Min: tensor.Shape{1, 3}, Opt: tensor.Shape{2, 3}, Max: tensor.Shape{100, 3}}}
+	profile := trt.Profile{"x": {Min: tensor.Shape{1, 3}, Opt: tensor.Shape{2, 3}, Max: tensor.Shape{100, 3}}}
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
-		e := g.Engine(t, model, &builder.Config{DetailedLayers: true, Profiles: []builder.Profile{profile}})
+		e := g.Engine(t, model, &builder.Config{DetailedLayers: true, Profiles: []trt.Profile{profile}})
 		x := harness.Open(e.NewExecutionContext(nil))(t)
 		b := harness.Open(trt.NewBindings(x, nil))(t)
 		require.NoError(t, b.Write("x", tensor.Of(make([]float32, 77*3), 77, 3)))

@@ -32,7 +32,7 @@ func TestSessionWidens(t *testing.T) {
 		t.Log(r)
 		assert.Equal(t, 3, r.Builds)
 		assert.Equal(t, []string{`"x" [5 3]`, `"x" [3 3]`}, r.Partitions[0].Widenings)
-		ranges := []map[string]trt.Range{{"x": {Min: []int64{1, 3}, Opt: []int64{5, 3}, Max: []int64{8, 3}}}}
+		ranges := []trt.Profile{{"x": {Min: []int64{1, 3}, Opt: []int64{5, 3}, Max: []int64{8, 3}}}}
 		assert.Equal(t, ranges, r.Partitions[0].Profiles)
 
 		o.NeverBuild = true

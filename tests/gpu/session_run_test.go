@@ -49,14 +49,14 @@ func sessionScale(factor float32) *onnxtest.Graph {
 		Node("Mul", "x w", "y").Output("y", tensor.TypeFloat32, "N", 3)
 }
 
-func sessionRows(low, high int64) map[string]trt.Range {
-	return map[string]trt.Range{"x": {Min: []int64{low, 3}, Opt: []int64{high, 3}, Max: []int64{high, 3}}}
+func sessionRows(low, high int64) trt.Profile {
+	return trt.Profile{"x": {Min: []int64{low, 3}, Opt: []int64{high, 3}, Max: []int64{high, 3}}}
 }
 
 // sessionDoubler is sessionScale(2) for 0 to 4 rows, and for 16 to 32.
 func sessionDoubler(t *testing.T, g *harness.Target) *session.Session {
 	o := sessionQuick(g)
-	o.Profiles = []map[string]trt.Range{sessionRows(0, 4), sessionRows(16, 32)}
+	o.Profiles = []trt.Profile{sessionRows(0, 4), sessionRows(16, 32)}
 	return sessionOf(t, sessionScale(2).Bytes(), o)
 }
 

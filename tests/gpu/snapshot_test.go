@@ -82,7 +82,7 @@ func TestSnapshotFollowsTheProfile(t *testing.T) {
 			{Min: []int64{1, 1}, Opt: []int64{2, 3}, Max: []int64{6, 6}},
 			{Min: []int64{1, 1}, Opt: []int64{3, 2}, Max: []int64{6, 6}},
 		}
-		e := g.Engine(t, harness.Bytes(t, "reshape-by-input.onnx"), &builder.Config{Profiles: []builder.Profile{{"shape": ranges[0]}, {"shape": ranges[1]}}})
+		e := g.Engine(t, harness.Bytes(t, "reshape-by-input.onnx"), &builder.Config{Profiles: []trt.Profile{{"shape": ranges[0]}, {"shape": ranges[1]}}})
 		for profile, want := range ranges {
 			s := harness.Must(e.Snapshot(profile))(t)
 			t.Log(s, s.Diagnostics)

@@ -138,9 +138,9 @@ func TestBuilderProfiles(t *testing.T) {
 	rows := func(low, usual, high int64) trt.Range {
 		return trt.Range{Min: []int64{low, 2}, Opt: []int64{usual, 2}, Max: []int64{high, 2}}
 	}
-	both := func(r trt.Range) builder.Profile { return builder.Profile{"input:0": r, "input:1": r} }
+	both := func(r trt.Range) trt.Profile { return trt.Profile{"input:0": r, "input:1": r} }
 	eachRTXBuilder(t, func(t *testing.T, b rtxBuilder) {
-		for model, profiles := range map[string][]builder.Profile{
+		for model, profiles := range map[string][]trt.Profile{
 			"colon-names.onnx":      {both(rows(1, 2, 4)), both(rows(5, 8, 64))},
 			"reshape-by-input.onnx": {{"shape": {Min: []int64{1, 1}, Opt: []int64{2, 3}, Max: []int64{6, 6}}}},
 		} {
@@ -153,7 +153,7 @@ func TestBuilderProfiles(t *testing.T) {
 		_, err := b.Build(t.Context(), n, nil)
 		assert.ErrorIs(t, err, builder.ErrNoProfile)
 		assert.ErrorContains(t, err, "trt_profile_min_shapes=input:0:Nx2,input:1:Nx2")
-		for want, p := range map[string]builder.Profile{
+		for want, p := range map[string]trt.Profile{
 			`dynamic input: "input:1"`: {"input:0": rows(1, 1, 1)},
 			`no input named "x"`:       {"x": rows(1, 1, 1)},
 			"min <= opt <= max":        both(rows(2, 1, 3)),
@@ -161,7 +161,7 @@ func TestBuilderProfiles(t *testing.T) {
 			"it has 2 dimensions":      both(trt.Range{Min: []int64{1}, Opt: []int64{1}, Max: []int64{1}}),
 			"fixes dimension 1 at 2":   both(trt.Range{Min: []int64{1, 2}, Opt: []int64{1, 2}, Max: []int64{1, 3}}),
 		} {
-			_, err := b.Build(t.Context(), n, &builder.Config{Profiles: []builder.Profile{p}})
+			_, err := b.Build(t.Context(), n, &builder.Config{Profiles: []trt.Profile{p}})
 			assert.ErrorContains(t, err, want)
 		}
 	})

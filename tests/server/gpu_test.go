@@ -173,7 +173,7 @@ func rate(t *testing.T, d time.Duration, want []tensor.Tensor, calls []caller) f
 func throughput(t *testing.T, served *process, path string, settings map[string]string) {
 	served.expect(t, 200, "", "GET /v2/models/minilm/ready", "")
 	o := &pool.Options{MaxBatch: callers, Instances: 3}
-	o.Session.Profiles = []map[string]trt.Range{{}}
+	o.Session.Profiles = []trt.Profile{{}}
 	for _, name := range sentenceInputs {
 		o.Session.Profiles[0][name] = trt.Range{Min: []int64{1, tokens}, Opt: []int64{callers, tokens}, Max: []int64{callers, tokens}}
 	}

@@ -136,7 +136,7 @@ func TestSettingsFromModelAndConfig(t *testing.T) {
 		return onnxtest.New().Input("x", tensor.TypeFloat32, "N", 2).Output("y", tensor.TypeFloat32, "N", 2)
 	}
 	plan, _, err := session.Build(t.Context(), harness.Save(t, "m.onnx", scale(7)), &session.Options{
-		Profiles: []map[string]trt.Range{{"x": {Min: []int64{1, 2}, Opt: []int64{4, 2}, Max: []int64{6, 2}}}},
+		Profiles: []trt.Profile{{"x": {Min: []int64{1, 2}, Opt: []int64{4, 2}, Max: []int64{6, 2}}}},
 	})
 	require.NoError(t, err)
 	m := mount(t, files{

@@ -43,7 +43,7 @@ type calibration struct {
 	filled  chan struct{} // closed when there are no more batches
 	unread  bool          // the buffers hold the first batch, which TensorRT has yet to ask for
 
-	profile Profile // the first batch's shapes
+	profile trt.Profile // the first batch's shapes
 	buffers map[string]*cuda.Memory
 	table   []byte
 }
@@ -60,7 +60,7 @@ func (j *job) startCalibration(ctx context.Context, stop context.CancelCauseFunc
 	}
 	k := &calibration{
 		network: j.n, device: j.device, next: make(chan struct{}), filled: make(chan struct{}),
-		profile: Profile{}, buffers: map[string]*cuda.Memory{},
+		profile: trt.Profile{}, buffers: map[string]*cuda.Memory{},
 	}
 	go k.feed(ctx, stop, user.Batches)
 	j.atEnd(func() {

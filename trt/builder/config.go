@@ -1,6 +1,9 @@
 package builder
 
-import "github.com/puretrt/puretrt/tensor"
+import (
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
+)
 
 // Config says how to build a plan. The zero value builds a model whose inputs
 // have fixed shapes, with TensorRT's defaults, for the builder's GPU.
@@ -10,7 +13,7 @@ import "github.com/puretrt/puretrt/tensor"
 type Config struct {
 	// Profiles are the ranges of shapes that the plan takes. A network with a
 	// dynamic input or a shape tensor among its inputs needs at least one.
-	Profiles []Profile
+	Profiles []trt.Profile
 
 	// OptimizationLevel trades build time for speed, from 0 to 5. Nil is TensorRT's default, 3.
 	OptimizationLevel *int

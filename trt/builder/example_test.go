@@ -27,7 +27,7 @@ func Example() {
 	}
 	defer network.Close()
 
-	plan, err := b.Build(context.Background(), network, &builder.Config{Profiles: []builder.Profile{{
+	plan, err := b.Build(context.Background(), network, &builder.Config{Profiles: []trt.Profile{{
 		"data": {Min: []int64{1, 3, 224, 224}, Opt: []int64{8, 3, 224, 224}, Max: []int64{32, 3, 224, 224}},
 	}}})
 	if err != nil {

@@ -41,7 +41,7 @@ type Network struct {
 // TensorInfo describes a network's input or output. Line 8 makes int64 tensors int32.
 type TensorInfo struct {
 	tensor.Info
-	// ShapeTensor says that the tensor's values are shapes. A [Profile] gives
+	// ShapeTensor says that the tensor's values are shapes. A [trt.Profile] gives
 	// such an input a range of values, not of dimensions.
 	ShapeTensor bool `json:"shape_tensor"`
 }

@@ -27,11 +27,6 @@ var (
 	profileValues64    = native.Method2[native.Ptr, string, int32]("VOptimizationProfile", "getShapeValuesV2")
 )
 
-// Profile gives, by input name, the smallest and largest shapes that a plan is
-// to take, and the one to tune it for. Each has all of the input's dimensions.
-// For a shape tensor the numbers are its values. Inputs of fixed shape may be left out.
-type Profile map[string]trt.Range
-
 // ErrNoProfile matches the error for a dynamic input that a profile does not cover.
 var ErrNoProfile = errors.New("no profile for a dynamic input")
 
@@ -44,12 +39,12 @@ func bounds(r *trt.Range) iter.Seq2[string, *[]int64] {
 
 func (j *job) setProfiles() {
 	if len(j.cfg.Profiles) == 0 {
-		j.c.Abort(Profile{}.covers(j.n.inputs))
+		j.c.Abort(checkCovers(nil, j.n.inputs))
 		// Line 8 builds an unusable plan if shapes depend on the data and there is no profile, be all inputs fixed.
 		j.accepted(configAddProfile.Call(j.c, j.config, j.newProfile(nil)) == 0, "a profile for the fixed shapes")
 	}
 	for i, p := range j.cfg.Profiles {
-		if err := p.check(j.n.inputs); err != nil {
+		if err := checkProfile(p, j.n.inputs); err != nil {
 			j.fail("profile %d: %w", i, err)
 			return
 		}
@@ -59,8 +54,8 @@ func (j *job) setProfiles() {
 	}
 }
 
-// covers lists the dynamic inputs that p lacks. Guessing their shapes would give a plan that takes only the guess.
-func (p Profile) covers(inputs []TensorInfo) error {
+// checkCovers lists the dynamic inputs that p lacks. Guessing their shapes would give a plan that takes only the guess.
+func checkCovers(p trt.Profile, inputs []TensorInfo) error {
 	var missing, example []string
 	for _, in := range inputs {
 		if _, ok := p[in.Name]; ok || !in.needsProfile() {
@@ -86,7 +81,7 @@ func (p Profile) covers(inputs []TensorInfo) error {
 		"as --set trt_profile_min_shapes=%s and the same for opt and max", ErrNoProfile, strings.Join(missing, ", "), strings.Join(example, ","))
 }
 
-func (p Profile) check(inputs []TensorInfo) error {
+func checkProfile(p trt.Profile, inputs []TensorInfo) error {
 	for _, name := range slices.Sorted(maps.Keys(p)) {
 		i := slices.IndexFunc(inputs, func(in TensorInfo) bool { return in.Name == name })
 		if i < 0 {
@@ -96,7 +91,7 @@ func (p Profile) check(inputs []TensorInfo) error {
 			return fmt.Errorf("input %q: %w", name, err)
 		}
 	}
-	return p.covers(inputs)
+	return checkCovers(p, inputs)
 }
 
 func quotedNames(infos []TensorInfo) string {
@@ -133,7 +128,7 @@ func checkRange(in TensorInfo, r trt.Range) error {
 }
 
 // newProfile returns a profile that has been checked. It belongs to the builder.
-func (j *job) newProfile(p Profile) native.Ptr {
+func (j *job) newProfile(p trt.Profile) native.Ptr {
 	c := j.c
 	ptr := builderCreateProfile.Call(c, j.ptr)
 	for _, in := range j.n.inputs {
@@ -165,8 +160,8 @@ func (j *job) setValues(profile native.Ptr, name string, selector int32, values 
 	return profileSetValues32.Call(j.c, profile, name, selector, native.Data(narrow.Bytes()), count)
 }
 
-func (j *job) readProfile(ptr native.Ptr) Profile {
-	p := Profile{}
+func (j *job) readProfile(ptr native.Ptr) trt.Profile {
+	p := trt.Profile{}
 	for _, in := range j.n.inputs {
 		if !in.needsProfile() {
 			continue

@@ -7,6 +7,7 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/trt"
 )
 
 var (
@@ -37,10 +38,10 @@ type Settings struct {
 	// HardwareLevel is "NONE" or "AMPERE_PLUS". RTX has ComputeCapabilities instead.
 	HardwareLevel string `json:"hardware_level,omitempty"`
 	// ComputeCapabilities are RTX's targets, such as "SM89" or "CURRENT". With none, it builds for its default ones.
-	ComputeCapabilities []string  `json:"compute_capabilities,omitempty"`
-	DLACore             *int      `json:"dla_core,omitempty"` // nil unless the build is for DLA
-	EmbeddedPlugins     []string  `json:"embedded_plugins,omitempty"`
-	Profiles            []Profile `json:"profiles,omitempty"`
+	ComputeCapabilities []string      `json:"compute_capabilities,omitempty"`
+	DLACore             *int          `json:"dla_core,omitempty"` // nil unless the build is for DLA
+	EmbeddedPlugins     []string      `json:"embedded_plugins,omitempty"`
+	Profiles            []trt.Profile `json:"profiles,omitempty"`
 	// RangedTensors counts the tensors that took a range from Config.Ranges.
 	RangedTensors int `json:"ranged_tensors"`
 	// PinnedLayers counts the layers that were given a precision.
