@@ -2,6 +2,8 @@ package main
 
 import (
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -12,14 +14,23 @@ import (
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tensor/npy"
+	"github.com/puretrt/puretrt/tests"
 	"github.com/puretrt/puretrt/trt"
 )
 
-const testdata = "../../tests/testdata/"
+// file returns the path of a copy of a file of tests/testdata, which the test's binary holds.
+func file(t *testing.T, name string) string {
+	t.Helper()
+	data, err := tests.Data.ReadFile("testdata/" + name)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), name)
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return path
+}
 
 func read(t *testing.T, name string) tensor.Tensor {
 	t.Helper()
-	x, err := npy.ReadFile(testdata + name)
+	x, err := npy.ReadFile(file(t, name))
 	require.NoError(t, err)
 	return x
 }
@@ -27,11 +38,11 @@ func read(t *testing.T, name string) tensor.Tensor {
 func TestResult(t *testing.T) {
 	says := "Memory:"
 	if session.Available(nil) != nil {
-		need.Fallback(t)
+		need.Backend(t)
 		says = "Ran without bindings"
 	}
 	var report strings.Builder
-	outputs, err := run(t.Context(), &report, testdata+"mlp.onnx", read(t, "mlp-x.npy"), 1<<30)
+	outputs, err := run(t.Context(), &report, file(t, "mlp.onnx"), read(t, "mlp-x.npy"), 1<<30)
 	require.NoError(t, err)
 	t.Log(report.String())
 	assert.Contains(t, report.String(), says)
@@ -47,6 +58,6 @@ func TestBudgetIsKept(t *testing.T) {
 	if err := session.Available(nil); err != nil {
 		t.Skip("SKIPPED: needs TensorRT and a GPU:", err)
 	}
-	_, err := run(t.Context(), io.Discard, testdata+"mlp.onnx", read(t, "mlp-x.npy"), 16)
+	_, err := run(t.Context(), io.Discard, file(t, "mlp.onnx"), read(t, "mlp-x.npy"), 16)
 	assert.ErrorIs(t, err, trt.ErrAllocatorBudget)
 }

@@ -13,7 +13,7 @@ import (
 
 // The figures are those of ONNX Runtime in Python, so neither batching nor padding may change them.
 func TestSearch(t *testing.T) {
-	need.Fallback(t)
+	need.Backend(t)
 	const kitten = "A kitten dozes on the couch."
 	want := map[string]float64{
 		kitten:                                 0.6186,
@@ -24,7 +24,7 @@ func TestSearch(t *testing.T) {
 	for line := range want {
 		lines = append(lines, slices.Repeat([]string{line}, 6)...)
 	}
-	matches, stats, err := search(t.Context(), need.MiniLM(t), lines, "The cat is asleep on the sofa.")
+	matches, stats, err := search(t.Context(), need.Model(t, "minilm"), lines, "The cat is asleep on the sofa.")
 	require.NoError(t, err)
 	t.Logf("%+v", stats)
 

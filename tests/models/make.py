@@ -5,6 +5,7 @@
 
 The layout is that of ONNX's test cases: DIR/NAME/model.onnx and
 DIR/NAME/test_data_set_K/{input,output}_I.pb, each tensor carrying its name.
+Beside them is what the examples need: tokenizer.json, or config.json and photos/.
 Weights come from the Hugging Face Hub. It needs Python 3.11 or later, but not PyTorch.
 """
 
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime  # type: ignore[import-untyped]
+from detr import detr
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
@@ -42,6 +44,7 @@ PHOTOGRAPHS = [
     "coins.png",
 ]
 ESPRESSO = 967  # ImageNet's class for the first photograph
+CUP = 47  # COCO's
 
 SENTENCES = [
     (
@@ -89,10 +92,25 @@ def hub_json(repo: str, name: str) -> Any:
     return json.loads(Path(hf_hub_download(repo, name)).read_text(encoding="utf-8"))
 
 
-def preprocess(name: str, config: dict[str, Any]) -> NDArray[np.float32]:
+def photographs(names: list[str], model: Path) -> list[Image.Image]:
+    """Copies photographs into the folder photos beside a model, and returns them."""
+    folder = model.with_name("photos")
+    folder.mkdir()
+    for name in names:
+        (folder / name).write_bytes((files("skimage") / "data" / name).read_bytes())
+    return [Image.open(folder / name).convert("RGB") for name in names]
+
+
+def normalize(
+    image: Image.Image, mean: list[float], std: list[float]
+) -> NDArray[np.float32]:
+    """Returns a batch of one image, channels first."""
+    pixels = (np.asarray(image) / 255 - mean) / std
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], dtype=np.float32)
+
+
+def preprocess(image: Image.Image, config: dict[str, Any]) -> NDArray[np.float32]:
     """Resizes, crops and normalizes a photograph as timm does for evaluation."""
-    with (files("skimage") / "data" / name).open("rb") as file:
-        image = Image.open(file).convert("RGB")
     side = config["input_size"][-1]
     short = int(side / config["crop_pct"])
     width, height = (n * short // min(image.size) for n in image.size)
@@ -100,9 +118,8 @@ def preprocess(name: str, config: dict[str, Any]) -> NDArray[np.float32]:
         (width, height), Image.Resampling[config["interpolation"].upper()]
     )
     left, top = round((width - side) / 2), round((height - side) / 2)
-    pixels = np.asarray(image.crop((left, top, left + side, top + side))) / 255
-    pixels = (pixels - config["mean"]) / config["std"]
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], dtype=np.float32)
+    image = image.crop((left, top, left + side, top + side))
+    return normalize(image, config["mean"], config["std"])
 
 
 def make_resnet(name: str, model: Path) -> Case:
@@ -112,7 +129,10 @@ def make_resnet(name: str, model: Path) -> Case:
         resnet(name, load_file(hf_hub_download(repo, "model.safetensors"))), model
     )
     config = hub_json(repo, "config.json")["pretrained_cfg"]
-    images = [preprocess(photograph, config) for photograph in PHOTOGRAPHS]
+    images = [preprocess(image, config) for image in photographs(PHOTOGRAPHS, model)]
+    # timm's own config.json does not name the classes.
+    names = hub_json("microsoft/resnet-50", "config.json")["id2label"]
+    model.with_name("config.json").write_text(json.dumps({"id2label": names}))
 
     def check(outputs: Tensors) -> None:
         logits = outputs["logits"][0]
@@ -126,11 +146,37 @@ def make_resnet(name: str, model: Path) -> Case:
     return Case([{"data": x} for x in [*images, np.concatenate(images[:4])]], check)
 
 
+def make_detr(name: str, model: Path) -> Case:
+    """Sets 0 and 1 hold a photograph each, of different sizes."""
+    repo = "facebook/detr-resnet-50"
+    onnx.save(detr(load_file(hf_hub_download(repo, "model.safetensors"))), model)
+    shutil.copyfile(
+        hf_hub_download(repo, "config.json"), model.with_name("config.json")
+    )
+    config = hub_json(repo, "preprocessor_config.json")
+
+    def encode(image: Image.Image) -> Tensors:
+        short = config["size"]["shortest_edge"]  # Neither is too long for that.
+        width, height = (n * short // min(image.size) for n in image.size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return {
+            "pixel_values": normalize(image, config["image_mean"], config["image_std"])
+        }
+
+    def check(outputs: Tensors) -> None:
+        require(CUP in outputs["logits"][0].argmax(-1), f"{name} sees no cup")
+
+    images = photographs(["coffee.png", "motorcycle_left.png"], model)
+    return Case([encode(image) for image in images], check)
+
+
 def make_minilm(name: str, model: Path) -> Case:
     """The sets are 1x64, 1x16, 2x32, 4x48 and 8x128 tokens, some rows padded."""
     repo = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(hf_hub_download(repo, "onnx/model.onnx"), model)
-    tokenizer = Tokenizer.from_file(hf_hub_download(repo, "tokenizer.json")).compile()
+    vocabulary = model.with_name("tokenizer.json")
+    shutil.copyfile(hf_hub_download(repo, "tokenizer.json"), vocabulary)
+    tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
 
     def encode(texts: list[str], length: int) -> Tensors:
         ids = np.zeros((len(texts), length), np.int64)  # 0 is [PAD]
@@ -189,6 +235,7 @@ def make_piper(name: str, model: Path) -> Case:
 MODELS: dict[str, Callable[[str, Path], Case]] = {
     "resnet18": make_resnet,
     "resnet50": make_resnet,
+    "detr": make_detr,
     "minilm": make_minilm,
     "piper": make_piper,
 }

@@ -9,8 +9,10 @@ from onnx import helper, numpy_helper
 
 BATCH_NORM_EPSILON = 1e-5
 
+Shapes = dict[str, list[int | str]]
 
-class _Graph:
+
+class Graph:
     """The nodes and initializers written so far."""
 
     def __init__(self, weights: dict[str, NDArray[Any]]) -> None:
@@ -66,39 +68,44 @@ class _Graph:
             "Relu", f"{name}.act{depth}", [self.node("Add", f"{name}.add", [y, x])]
         )
 
+    def backbone(self, x: str, prefix: str = "") -> str:
+        """Adds a ResNet up to its last feature map. prefix starts its weights' names."""
+        x = self.conv(x, f"{prefix}conv1", f"{prefix}bn1", 2)
+        x = self.node("Relu", "act1", [x])
+        x = self.node(
+            "MaxPool", "maxpool", [x], kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]
+        )
+        for stage in range(1, 5):
+            layer, i = f"{prefix}layer{stage}", 0
+            while f"{layer}.{i}.conv1.weight" in self.weights:
+                x = self.block(x, f"{layer}.{i}", 2 if stage > 1 and i == 0 else 1)
+                i += 1
+        return x
+
+    def model(self, name: str, inputs: Shapes, outputs: Shapes) -> onnx.ModelProto:
+        """Returns the checked model, in opset 17 since TensorRT 8.6 reads no later one."""
+
+        def describe(shapes: Shapes) -> list[onnx.ValueInfoProto]:
+            return [
+                helper.make_tensor_value_info(tensor, onnx.TensorProto.FLOAT, shape)
+                for tensor, shape in shapes.items()
+            ]
+
+        graph = helper.make_graph(
+            self.nodes, name, describe(inputs), describe(outputs), self.initializers
+        )
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+        )
+        onnx.checker.check_model(model, full_check=True)
+        return model
+
 
 def resnet(name: str, weights: dict[str, NDArray[Any]]) -> onnx.ModelProto:
-    """Returns the opset 17 model from "data" [batch,3,224,224] to "logits" [batch,1000]."""
-    g = _Graph(weights)
-    x = g.node("Relu", "act1", [g.conv("data", "conv1", "bn1", 2)])
-    x = g.node(
-        "MaxPool", "maxpool", [x], kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]
-    )
-    for stage in range(1, 5):
-        i = 0
-        while f"layer{stage}.{i}.conv1.weight" in weights:
-            x = g.block(x, f"layer{stage}.{i}", 2 if stage > 1 and i == 0 else 1)
-            i += 1
-    x = g.node("Flatten", "flatten", [g.node("GlobalAveragePool", "pool", [x])], axis=1)
+    """Returns the model from "data" [batch,3,224,224] to "logits" [batch,1000]."""
+    g = Graph(weights)
+    x = g.node("GlobalAveragePool", "pool", [g.backbone("data")])
+    x = g.node("Flatten", "flatten", [x], axis=1)
     fc = [g.constant(part, weights[part]) for part in ("fc.weight", "fc.bias")]
     g.node("Gemm", "logits", [x, *fc], transB=1)
-    graph = helper.make_graph(
-        g.nodes,
-        name,
-        [
-            helper.make_tensor_value_info(
-                "data", onnx.TensorProto.FLOAT, ["batch", 3, 224, 224]
-            )
-        ],
-        [
-            helper.make_tensor_value_info(
-                "logits", onnx.TensorProto.FLOAT, ["batch", 1000]
-            )
-        ],
-        g.initializers,
-    )
-    model = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
-    )
-    onnx.checker.check_model(model, full_check=True)
-    return model
+    return g.model(name, {"data": ["batch", 3, 224, 224]}, {"logits": ["batch", 1000]})

@@ -14,7 +14,7 @@ import (
 
 func open(t *testing.T) *Tokenizer {
 	t.Helper()
-	tokenizer, err := OpenTokenizer(filepath.Join(need.MiniLM(t), "tokenizer.json"))
+	tokenizer, err := OpenTokenizer(filepath.Join(need.Model(t, "minilm"), "tokenizer.json"))
 	require.NoError(t, err)
 	return tokenizer
 }
