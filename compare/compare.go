@@ -13,6 +13,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/puretrt/puretrt/internal/epcontext"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/session"
@@ -87,6 +88,9 @@ func Run(ctx context.Context, path string, inputs tensor.Map, opts *Options) (*R
 	if err := c.model.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	if epcontext.Has(c.model) {
+		return nil, fmt.Errorf("%s is a context model, whose engines can run only as they were built: give the original model, with the options of the build", path)
+	}
 	if c.Reference == nil {
 		if _, err := ort.Version(); err != nil { // before a long build
 			return nil, fmt.Errorf("the reference: %w", err)
@@ -96,13 +100,11 @@ func Run(ctx context.Context, path string, inputs tensor.Map, opts *Options) (*R
 	if err != nil {
 		return nil, err
 	}
-	r := &Report{Session: got.where, Reference: want.where, Tolerance: c.tolerance, Notes: got.notes}
-	for _, note := range want.notes {
-		r.Notes = append(r.Notes, "the reference: "+note)
-	}
+	r := &Report{Session: got.where, Reference: want.where, Tolerance: c.tolerance}
 	if r.Outputs, err = c.outputs(got, want); err != nil {
 		return nil, err
 	}
+	r.Notes = notes(got, want, r.Outputs)
 	if r.OK = !slices.ContainsFunc(r.Outputs, Difference.wrong); r.OK || !c.Locate {
 		return r, nil
 	}
@@ -125,7 +127,8 @@ type comparison struct {
 type result struct {
 	tensors tensor.Map
 	where   string
-	notes   []string
+	// partitions is nil for ONNX Runtime on its own.
+	partitions []session.Partition
 }
 
 type opener func(*session.Options) (*session.Session, error)
@@ -153,18 +156,7 @@ func (c *comparison) runSession(ctx context.Context, o *session.Options, open op
 	}
 	r.tensors, err = s.Run(ctx, c.inputs)
 	report := s.Report()
-	r.where = report.Where()
-	onCPU := 0
-	for _, p := range report.Partitions {
-		if p.Backend == session.BackendFallback || p.FallbackRuns > 0 {
-			onCPU++
-		}
-	}
-	if onCPU == len(report.Partitions) {
-		r.notes = []string{"the fallback ran the whole model, so the result says nothing about TensorRT"}
-	} else if onCPU > 0 {
-		r.notes = []string{fmt.Sprintf("the fallback ran %d of %d partitions, which TensorRT's precision does not touch", onCPU, len(report.Partitions))}
-	}
+	r.where, r.partitions = report.Where(), report.Partitions
 	return r, errors.Join(err, s.Close())
 }
 

@@ -135,9 +135,19 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 		err = result.page().print(cmd.OutOrStdout())
 	}
 	if !report.OK {
-		err = errors.Join(errors.New("the results differ by more than the tolerance"), searchErr, err)
+		err = errors.Join(wrongOutputs(report.Outputs), searchErr, err)
 	}
 	return err
+}
+
+// wrongOutputs sums up outputs of which at least one is wrong.
+func wrongOutputs(all []compare.Difference) error {
+	wrong := slices.DeleteFunc(slices.Clone(all), func(d compare.Difference) bool { return d.Problem == "" })
+	which := fmt.Sprintf("output %q fails the tolerance", wrong[0].Name)
+	if len(wrong) > 1 {
+		which = fmt.Sprintf("%d of %d outputs fail the tolerance, first %q", len(wrong), len(all), wrong[0].Name)
+	}
+	return fmt.Errorf("%s: %s", which, wrong[0].Problem)
 }
 
 // gather reads the inputs that have files, and generates the others.
@@ -147,6 +157,7 @@ func (f *compareFlags) gather(infos []tensor.Info, opts *session.Options) (tenso
 		return nil, nil, err
 	}
 	sources := []comparedInput{}
+	var problems []error // of every input, so that one more try is enough
 	for _, in := range infos {
 		source := "from a file"
 		if _, ok := inputs[in.Name]; !ok {
@@ -155,13 +166,13 @@ func (f *compareFlags) gather(infos []tensor.Info, opts *session.Options) (tenso
 				shape = opts.Profiles[0][in.Name].Opt
 			}
 			if inputs[in.Name], source, err = f.generate(in, shape); err != nil {
-				return nil, nil, err
+				problems = append(problems, err)
 			}
 		}
 		in.Shape = inputs[in.Name].Shape()
 		sources = append(sources, comparedInput{in, source})
 	}
-	return inputs, sources, nil
+	return inputs, sources, errors.Join(problems...)
 }
 
 // generate makes up an input. shape, which may be nil, has its dimensions or the values of a shape tensor.
