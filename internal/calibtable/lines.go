@@ -17,6 +17,8 @@ var (
 	headerPattern = regexp.MustCompile(`^TRT-\S*$`)
 	// TensorRT drops leading zeros, but no real scale has any: other short values are cut off.
 	scalePattern = regexp.MustCompile(`^(?:0[xX])?([0-9a-fA-F]{8}|0+)$`)
+	// Names may hold spaces, so a further column or a comment would pass for a part of one.
+	numberInName = regexp.MustCompile(`\s(-\d+|-?\d*\.\d+(?i:e[-+]?\d+)?)$|^[^"].*\s[\d.]+\s+#`)
 )
 
 // parseLines reads the two formats that have a tensor on each line.
@@ -57,7 +59,7 @@ func parseNativeLine(t Table, n int, line string) *Error {
 		return fail(n, cure, "tensor %.200q has the scale %.60q", name, value)
 	}
 	bits, _ := strconv.ParseUint(m[1], 16, 32)
-	return add(t, n, name, float64(math.Float32frombits(uint32(bits)))*127)
+	return add(t, n, unquote(name), float64(math.Float32frombits(uint32(bits)))*127)
 }
 
 func parseCacheLine(t Table, n int, line string) *Error {
@@ -72,7 +74,18 @@ func parseCacheLine(t Table, n int, line string) *Error {
 		return fail(n, fmt.Sprintf("start a TensorRT table with a line such as %s, or else %s", nativeHeader, cure),
 			"%.200q has a colon as in TensorRT's tables, but no TRT- line comes before it", line)
 	}
-	return addDecimal(t, n, name, value)
+	if numberInName.MatchString(name) {
+		return fail(n, cure+`, or put the name in double quotes`, "%.200q has more than a name and one range", line)
+	}
+	return addDecimal(t, n, unquote(name), value)
+}
+
+// unquote removes the quotes that spreadsheets and people put round a name.
+func unquote(name string) string {
+	if n := len(name); n > 2 && name[0] == '"' && name[n-1] == '"' {
+		return name[1 : n-1]
+	}
+	return name
 }
 
 func addDecimal(t Table, line int, name, text string) *Error {

@@ -9,9 +9,11 @@ import (
 	"io"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strings"
+
+	"github.com/puretrt/puretrt/internal/modelfile"
+	"github.com/puretrt/puretrt/internal/readfile"
 )
 
 // Table maps a tensor's name to its range: the magnitude that INT8's 127 stands
@@ -54,11 +56,23 @@ func fail(line int, cure, format string, args ...any) *Error {
 
 // ReadFile is Parse for a file.
 func ReadFile(path string) (Table, Format, error) {
-	data, err := os.ReadFile(path)
+	data, err := readfile.Checked(path, maxFileSize, checkHead)
 	if err != nil {
-		return nil, "", fmt.Errorf("reading the calibration table: %w", err)
+		return nil, "", fmt.Errorf("calibration table %s: %w", path, err)
 	}
 	return Parse(path, data)
+}
+
+// maxFileSize allows for JSON with a histogram for each of ten thousand tensors.
+const maxFileSize = 1 << 30
+
+// checkHead refuses a file of another kind before it is read: a model can have gigabytes.
+func checkHead(head []byte) error {
+	// A FlatBuffer starts with a small offset, and its names can hold any signature.
+	if what := modelfile.Recognize(head); what != "" && !bytes.HasPrefix(head[1:], []byte{0, 0, 0}) {
+		return fmt.Errorf("it is %s: give a table, which `puretrt calibrate` makes", what)
+	}
+	return modelfile.CheckFetched(head)
 }
 
 // Parse reads a table in any format, told by content. name is only for the

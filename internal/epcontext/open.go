@@ -47,9 +47,9 @@ func (e Engine) Open(base string) (*os.File, error) {
 	if base == "" {
 		return nil, fmt.Errorf("engine %q lies in the file %q, but the context model was given as bytes: set trt_ep_context_file_path to its folder", e.Name, e.Path)
 	}
-	f, err := openBeneath(base, e.Path)
+	f, err := openBeneath(base, e.Path, "its file")
 	if err != nil {
-		return nil, fmt.Errorf("engine %q in %s: %w: keep the engine files, and not links to them, with the context model", e.Name, base, err)
+		return nil, fmt.Errorf("engine %q: %w", e.Name, err)
 	}
 	return f, nil
 }
@@ -65,11 +65,11 @@ func (e Engine) RefitModel(folder string) (*onnx.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := openBeneath(folder, e.ModelFile)
+	f, err := openBeneath(folder, e.ModelFile, "the file")
 	if err != nil {
-		return nil, fmt.Errorf("engine %q needs the weights of the original model in %s: %w: set trt_onnx_model_folder_path to the folder that holds it", e.Name, folder, err)
+		return nil, fmt.Errorf("engine %q needs the weights of the original model, in the folder that trt_onnx_model_folder_path names: %w", e.Name, err)
 	}
-	name := f.Name()
+	name := filepath.Join(folder, strings.ReplaceAll(e.ModelFile, `\`, "/")) // f may have the name of a link's target
 	data, err := readAll(f, onnx.MaxFileSize)
 	if err != nil {
 		return nil, err
@@ -94,26 +94,13 @@ func localPath(name string) (string, error) {
 	return path.Clean(slashed), nil
 }
 
-// openBeneath opens a regular file, and follows no link out of base.
-func openBeneath(base, name string) (*os.File, error) {
+// openBeneath opens a file by the rules for external weights.
+func openBeneath(base, name, what string) (*os.File, error) {
 	name, err := localPath(name)
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(base)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = root.Close() }()
-	name = filepath.FromSlash(name)
-	info, err := root.Stat(name)
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() { // opening a pipe would wait for ever
-		return nil, fmt.Errorf("%q is not a regular file", name)
-	}
-	return root.Open(name)
+	return onnx.OpenBeneath(base, filepath.FromSlash(name), what)
 }
 
 // readAll reads and closes f. A negative limit is none.

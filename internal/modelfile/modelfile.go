@@ -9,7 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
+	"regexp"
 )
 
 // Kind is what a file holds.
@@ -69,13 +72,13 @@ func (i Info) Require(kind Kind) error {
 	return ErrWantONNX
 }
 
-// headSize is enough for every signature. Tar's lies furthest in.
-const headSize = 512
+// HeadSize is how many of a file's first bytes show every signature. Tar's lies furthest in.
+const HeadSize = 512
 
 // Identify says what the size bytes of r hold, reading little of them. It checks
 // lengths, not contents: the file can still be invalid.
 func Identify(r io.ReaderAt, size int64) (Info, error) {
-	head, err := readAt(r, 0, min(size, headSize))
+	head, err := readAt(r, 0, min(size, HeadSize))
 	if err != nil {
 		return Info{}, err
 	}
@@ -110,6 +113,9 @@ func IdentifyFile(path string) (Info, error) {
 	st, err := os.Stat(path)
 	switch {
 	case err != nil:
+		if target, linkErr := os.Readlink(path); linkErr == nil && errors.Is(err, fs.ErrNotExist) {
+			return Info{}, fmt.Errorf("%s is a link to %s, which is missing (%w): copy or mount that too", path, target, fs.ErrNotExist)
+		}
 		return Info{}, err
 	case st.IsDir():
 		return Info{}, fmt.Errorf("%s: %w: it is a folder: give the path of the .onnx or plan file in it", path, ErrNotModel)
@@ -125,18 +131,24 @@ func IdentifyFile(path string) (Info, error) {
 		return Info{}, err
 	}
 	info, err := Identify(f, st.Size())
-	if err != nil {
-		return Info{}, fmt.Errorf("%s: %w", path, err)
+	if err == nil {
+		return info, nil
 	}
-	return info, nil
+	// Weights have no signature, and can start like anything.
+	if m := weightsName.FindStringSubmatch(filepath.Base(path)); m != nil {
+		err = fmt.Errorf("%w: by its name it holds a model's external weights: give %s, and keep this file beside it", ErrNotModel, m[1])
+	}
+	return Info{}, fmt.Errorf("%s: %w", path, err)
 }
+
+var weightsName = regexp.MustCompile(`^(.+\.onnx)[._]data(_\d+)?$`)
 
 // IdentifyStream is Identify for a stream of unknown size, of which it takes the
 // first bytes. The reader that it returns gives the whole plan or model, without
 // any metadata before it, and fails with ErrCorrupt if a plan turns out shorter
 // or longer than its header says.
 func IdentifyStream(r io.Reader) (Info, io.Reader, error) {
-	head, err := io.ReadAll(io.LimitReader(r, headSize))
+	head, err := io.ReadAll(io.LimitReader(r, HeadSize))
 	if err != nil {
 		return Info{}, nil, err
 	}
@@ -145,7 +157,7 @@ func IdentifyStream(r io.Reader) (Info, io.Reader, error) {
 		return Info{}, nil, err
 	}
 	head = append(head, more...)
-	if len(head) < headSize { // the stream has ended, so its size is known
+	if len(head) < HeadSize { // the stream has ended, so its size is known
 		if _, err := IdentifyBytes(head); err != nil {
 			return Info{}, nil, err
 		}
@@ -161,7 +173,7 @@ func IdentifyStream(r io.Reader) (Info, io.Reader, error) {
 	return info, body, nil
 }
 
-// identifyHead needs the first max(headSize, headerSize) bytes, or all there are.
+// identifyHead needs the first max(HeadSize, headerSize) bytes, or all there are.
 func identifyHead(head []byte) (Info, error) {
 	if len(head) == 0 {
 		return Info{}, fmt.Errorf("%w: it is empty (0 bytes): download, export or build it again", ErrCorrupt)

@@ -55,24 +55,28 @@ func measure(b []byte, md protoreflect.MessageDescriptor, depth int, budget *int
 	if depth > maxMessageDepth {
 		return fmt.Errorf("graphs or types are nested more than %d deep, which is the limit", MaxNesting)
 	}
-	if *budget--; *budget < 0 {
-		return fmt.Errorf("it has more than %d nodes, attributes and other parts, which is the limit", MaxMessages)
-	}
+	*budget--
 	fields := md.Fields()
-	for len(b) > 0 {
+	for len(b) > 0 && *budget >= 0 {
 		num, payload, size, err := nextField(b)
 		if err != nil {
 			return err
 		}
 		b = b[size:]
-		if payload == nil {
-			continue
-		}
-		if fd := fields.ByNumber(num); fd != nil && fd.Message() != nil {
+		switch fd := fields.ByNumber(num); {
+		case fd == nil:
+		case fd.Message() != nil && payload != nil:
 			if err := measure(payload, fd.Message(), depth+1, budget); err != nil {
 				return err
 			}
+		case fd.IsList() && fd.Kind() == protoreflect.StringKind:
+			*budget--
+		case fd.IsList() && fd.Name() == "dims":
+			*budget -= max(1, len(payload)) // packed, a dimension can be one byte
 		}
+	}
+	if *budget < 0 {
+		return fmt.Errorf("it has more than %d nodes, attributes and other parts, which is the limit", MaxMessages)
 	}
 	return nil
 }

@@ -3,13 +3,10 @@ package onnx
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -136,92 +133,4 @@ func (m *Model) readExternal(t *TensorProto) (tensor.Tensor, error) {
 		return tensor.Tensor{}, fmt.Errorf("reading tensor %q: %w", t.GetName(), err)
 	}
 	return out, nil
-}
-
-// OpenExternal opens a file that the model refers to. A model must not be able
-// to read any file it likes, so the location has to stay beneath Dir. A symbolic
-// link may lead out only to where the model's own file is stored, as in Hugging
-// Face's cache. The error for a missing file matches fs.ErrNotExist.
-func (m *Model) OpenExternal(location string) (*os.File, error) {
-	f, _, err := m.openSized(location)
-	return f, err
-}
-
-func (m *Model) openSized(location string) (*os.File, int64, error) {
-	if m.Dir == "" {
-		return nil, 0, fmt.Errorf("the model keeps data in the file %q, but was given as bytes with no folder: load it by path, or name the folder of its external data", location)
-	}
-	parts := strings.FieldsFunc(location, func(r rune) bool { return r == '/' || r == '\\' })
-	if !filepath.IsLocal(location) || slices.Contains(parts, "..") {
-		return nil, 0, fmt.Errorf("external data location %q leads outside the model's folder: save the model with its data beside it", location)
-	}
-	path := filepath.Join(m.Dir, location)
-	target, err := realPath(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, 0, fmt.Errorf("external data file %q is missing (%w): download or copy it there, with the model", path, fs.ErrNotExist)
-	}
-	if err != nil {
-		return nil, 0, fmt.Errorf("external data file %q: %w", path, err)
-	}
-	base, name := m.baseOf(target)
-	if base == "" {
-		return nil, 0, fmt.Errorf("external data file %q is a link to %q, outside the model's folder: copy the file into the folder", path, target)
-	}
-	f, size, err := openRegular(base, name)
-	if err != nil {
-		return nil, 0, fmt.Errorf("external data file %q: %w", path, err)
-	}
-	return f, size, nil
-}
-
-// baseOf splits a resolved path into an allowed folder and a name beneath it.
-// The folder is "" if there is none.
-func (m *Model) baseOf(target string) (base, name string) {
-	dir, err := realPath(m.Dir)
-	if err != nil {
-		return "", ""
-	}
-	if rel, err := filepath.Rel(dir, target); err == nil && filepath.IsLocal(rel) {
-		return dir, rel
-	}
-	store := filepath.Dir(target)
-	if m.Path != "" {
-		if model, err := realPath(m.Path); err == nil && filepath.Dir(model) == store {
-			return store, filepath.Base(target)
-		}
-	}
-	// A model given as bytes has no link of its own to follow, so go by the
-	// cache's layout: REPO/snapshots/REVISION/... links to REPO/blobs.
-	snapshots := filepath.Join(filepath.Dir(store), "snapshots") + string(filepath.Separator)
-	if filepath.Base(store) == "blobs" && strings.HasPrefix(dir, snapshots) {
-		return store, filepath.Base(target)
-	}
-	return "", ""
-}
-
-func realPath(path string) (string, error) {
-	abs, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(abs)
-}
-
-// openRegular goes through os.Root so that a link swapped in after the path was
-// resolved cannot lead out either.
-func openRegular(base, name string) (*os.File, int64, error) {
-	root, err := os.OpenRoot(base)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer func() { _ = root.Close() }()
-	st, err := root.Stat(name)
-	if err != nil {
-		return nil, 0, err
-	}
-	if !st.Mode().IsRegular() { // opening a pipe would wait for ever
-		return nil, 0, errors.New("it is not a regular file")
-	}
-	f, err := root.Open(name)
-	return f, st.Size(), err
 }

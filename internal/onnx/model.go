@@ -22,7 +22,7 @@ import (
 // The limits on a model. All are far above what exporters produce.
 const (
 	MaxFileSize = 1<<31 - 1 // protobuf's own limit; external data does not count
-	MaxMessages = 1 << 23   // nodes, attributes, tensors, dimensions and so on, in all
+	MaxMessages = 1 << 23   // nodes, their inputs, attributes, tensors, dimensions and so on, in all
 	MaxRank     = 64        // dimensions of one tensor
 	MaxNesting  = 30        // graphs within graphs, below the main one
 )

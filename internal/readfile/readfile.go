@@ -1,4 +1,4 @@
-// Package readfile reads large files on several cores. Most of the time of a read
+// Package readfile reads large files, on several cores and within limits. Most of the time of a read
 // from the page cache goes into faulting in fresh memory, which cores can share.
 // A mapping would be cheaper still, but would change under its reader with the file.
 package readfile

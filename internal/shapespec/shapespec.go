@@ -21,6 +21,7 @@ type Entry struct {
 }
 
 const (
+	maxRank    = 64
 	separators = ",\r\n"
 	example    = "write name:1x3x224x224, with commas between inputs"
 )
@@ -102,6 +103,9 @@ func parseDims(text string) ([]int64, error) {
 	}
 	var dims []int64
 	for field := range strings.SplitSeq(times.Replace(text), "x") {
+		if len(dims) == maxRank {
+			return nil, fmt.Errorf("more than %d dimensions, which is the limit", maxRank)
+		}
 		n, err := strconv.ParseInt(trim(field), 10, 64)
 		if errors.Is(err, strconv.ErrRange) {
 			return nil, fmt.Errorf("%.40s does not fit 64 bits", trim(field))

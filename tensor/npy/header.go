@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -50,7 +51,8 @@ func readHeader(r io.Reader) (header, error) {
 		return header{}, err
 	}
 	if got := string(start[:min(n, len(magic))]); n == 0 || !strings.HasPrefix(magic, got) {
-		return header{}, notNPY(string(start[:n]))
+		rest, _ := io.ReadAll(io.LimitReader(r, modelfile.HeadSize))
+		return header{}, notNPY(append(start[:n:n], rest...))
 	}
 	if err != nil {
 		return header{}, headerReadError(err)
@@ -87,16 +89,19 @@ func headerReadError(err error) error {
 	return err
 }
 
-func notNPY(start string) error {
-	switch {
-	case start == "":
-		return errors.New("not a .npy file: it is empty: save or copy it again")
-	case strings.HasPrefix(start, "PK"):
-		return errors.New("not a .npy file but a zip archive: if numpy.savez made it, read it as .npz")
-	case start == "version ":
-		return errors.New("not a .npy file, and probably a Git LFS pointer: run `git lfs pull` in its repository")
+func notNPY(head []byte) error {
+	if err := modelfile.CheckFetched(head); err != nil {
+		return fmt.Errorf("not a .npy file: %w", err)
 	}
-	return fmt.Errorf("not a .npy file: it starts with %q: save the array with numpy.save", start)
+	switch what := modelfile.Recognize(head); {
+	case len(head) == 0:
+		return errors.New("not a .npy file: it is empty: save or copy it again")
+	case strings.HasPrefix(string(head), "PK"):
+		return errors.New("not a .npy file but a zip archive: if numpy.savez made it, read it as .npz")
+	case what != "":
+		return fmt.Errorf("not a .npy file but %s: load the array in Python and save it with numpy.save", what)
+	}
+	return fmt.Errorf("not a .npy file: it starts with %q: save the array with numpy.save", head[:min(len(head), 8)])
 }
 
 // The header is a Python dict. Writers other than NumPy vary its order, quotes

@@ -2,19 +2,25 @@ package npy
 
 import (
 	"archive/zip"
+	"compress/flate"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
+	"github.com/puretrt/puretrt/internal/modelfile"
 	"github.com/puretrt/puretrt/tensor"
 )
 
 // maxUnpacked bounds an archive, which can unpack to a thousand times its size.
 const maxUnpacked = 16 << 30
+
+// litter is what file managers leave in a folder.
+var litter = []string{".DS_Store", "Thumbs.db", "desktop.ini"}
 
 // ReadNPZ reads every array of an archive from numpy.savez or
 // numpy.savez_compressed, under the names that numpy.load gives them.
@@ -22,7 +28,7 @@ func ReadNPZ(r io.ReaderAt, size int64) (tensor.Map, error) {
 	archive, err := zip.NewReader(r, size)
 	// The names become map keys and never paths, so any name is safe.
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
-		return nil, fmt.Errorf("not a .npz archive, or one that is cut short (%w): save it again with numpy.savez", err)
+		return nil, notNPZ(io.NewSectionReader(r, 0, size), err)
 	}
 	var total uint64
 	for _, f := range archive.File {
@@ -32,8 +38,11 @@ func ReadNPZ(r io.ReaderAt, size int64) (tensor.Map, error) {
 	}
 	arrays := tensor.Map{}
 	for _, f := range archive.File {
-		if strings.HasSuffix(f.Name, "/") || strings.HasPrefix(f.Name, "__MACOSX/") {
+		if strings.HasSuffix(f.Name, "/") || strings.HasPrefix(f.Name, "__MACOSX/") || slices.Contains(litter, path.Base(f.Name)) {
 			continue // added by zipping a folder
+		}
+		if path.Base(f.Name) == "data.pkl" {
+			return nil, errors.New("not a .npz archive but a file of torch.save: save the tensors with numpy.savez, after .numpy()")
 		}
 		name := strings.TrimSuffix(f.Name, ".npy")
 		if _, twice := arrays[name]; twice {
@@ -46,8 +55,27 @@ func ReadNPZ(r io.ReaderAt, size int64) (tensor.Map, error) {
 	return arrays, nil
 }
 
+func notNPZ(r io.Reader, cause error) error {
+	head, _ := io.ReadAll(io.LimitReader(r, modelfile.HeadSize))
+	if err := modelfile.CheckFetched(head); err != nil {
+		return fmt.Errorf("not a .npz archive: %w", err)
+	}
+	switch what := modelfile.Recognize(head); {
+	case len(head) == 0:
+		return errors.New("not a .npz archive: it is empty: save or copy it again")
+	case strings.HasPrefix(string(head), magic):
+		return errors.New("not a .npz archive but one array, as numpy.save writes: read it as .npy")
+	case what != "" && !strings.HasPrefix(string(head), "PK"):
+		return fmt.Errorf("not a .npz archive but %s: load the arrays in Python and save them with numpy.savez", what)
+	}
+	return fmt.Errorf("not a .npz archive, or one that is cut short (%w): save it again with numpy.savez", cause)
+}
+
 func readEntry(f *zip.File, archiveSize int64) (tensor.Tensor, error) {
 	r, err := f.Open()
+	if errors.Is(err, zip.ErrAlgorithm) {
+		err = fmt.Errorf("it is not compressed as NumPy does (%w): save the archive with numpy.savez_compressed", err)
+	}
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
@@ -60,7 +88,7 @@ func readEntry(f *zip.File, archiveSize int64) (tensor.Tensor, error) {
 	if err == nil {
 		_, err = io.Copy(io.Discard, r) // the checksum is verified at the end
 	}
-	if errors.Is(err, zip.ErrChecksum) {
+	if errors.Is(err, zip.ErrChecksum) || errors.As(err, new(flate.CorruptInputError)) {
 		err = fmt.Errorf("its data is damaged (%w): save or copy the archive again", err)
 	}
 	return t, err
