@@ -70,10 +70,22 @@ tasks:
         "${HF_ENDPOINT:-https://huggingface.co}/Xenova/all-MiniLM-L6-v2/resolve/main/{{.FILE}}" .tools/demo/partial
       mv .tools/demo/partial .tools/demo/{{base .FILE}}
 
+  models:
+    desc: Make the examples' models in .tools/models, from Hugging Face's weights. To get only some, name them after --
+    vars:
+      NAMES: '{{.CLI_ARGS | default "minilm resnet18 detr"}}'
+      DIR:
+        sh: echo {{q .TOOLS}}/python/models-$(cksum < tests/models/requirements.txt | cut -d' ' -f1)
+    status: ['for name in {{.NAMES}}; do test -d ".tools/models/$name" || exit 1; done']
+    cmds:
+      - task: pip
+        vars: { DIR: "{{.DIR}}", PACKAGES: -r tests/models/requirements.txt }
+      - PYTHONPATH={{q .DIR}} HF_HUB_CACHE={{q .TOOLS}}/huggingface python3 tests/models/make.py .tools/models {{.NAMES}}
+
   test:
     desc: Install what the tests need and run them, listing each skip and its reason. Flags for go test follow --
     cmds:
-      - '{{q .TASK_EXE}} demo:model || echo "SKIPPED: all-MiniLM-L6-v2 could not be downloaded, so the tests that need it will skip." >&2'
+      - '{{q .TASK_EXE}} models || echo "SKIPPED: not every model could be made, so some tests of the examples will skip." >&2'
       - task: go-test
         vars: { ENV: CGO_ENABLED=0 }
 
@@ -111,11 +123,12 @@ tasks:
       if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
 
   gpu-kit:
-    desc: Build the GPU suite, the benchmark and the conformance runner into bin/, for a host without Go
+    desc: Build the GPU suite, the examples' tests, the benchmark and the conformance runner into bin/, for a host without Go
     env: { CGO_ENABLED: "0" }
     cmds:
       - go test -c -o bin/gpu.test ./tests/gpu
       - go -C tests/server test -c -o {{q .ROOT_DIR}}/bin/server.test .
+      - go -C examples test -c -o {{q .ROOT_DIR}}/bin/examples/ ./classify ./detect ./embed ./lowlevel ./search
       - go build -o bin/ ./cmd/puretrt ./tests/bench ./tests/conformance
 
   lint:

@@ -3,7 +3,8 @@
 //
 //	classify DIR PHOTO
 //
-// DIR is the folder resnet18 or resnet50 that tests/models/make.py writes, with model.onnx and config.json.
+// DIR holds model.onnx, from "data" to "logits", and may hold config.json, which names the classes.
+// The task models makes .tools/models/resnet18 from Hugging Face's weights.
 package main
 
 import (

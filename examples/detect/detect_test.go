@@ -18,13 +18,21 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
+func detr(t *testing.T) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("SKIPPED: -short leaves out DETR")
+	}
+	return need.Model(t, "detr")
+}
+
 func corners(r image.Rectangle) []int { return []int{r.Min.X, r.Min.Y, r.Max.X, r.Max.Y} }
 
 // The objects are those that DetrForObjectDetection of transformers 5.17 finds, on PyTorch.
 // The photographs differ in shape, so on a GPU the second needs a wider engine.
 func TestObjects(t *testing.T) {
 	need.Backend(t)
-	dir := need.Model(t, "detr")
+	dir := detr(t)
 	for _, c := range []struct {
 		photo string
 		want  []object
@@ -65,7 +73,7 @@ func TestObjects(t *testing.T) {
 }
 
 func TestPreprocessingIsTheReference(t *testing.T) {
-	dir := need.Model(t, "detr")
+	dir := detr(t)
 	for set, name := range []string{"coffee.png", "motorcycle_left.png"} {
 		photo, err := vision.ReadPhoto(filepath.Join(dir, "photos", name))
 		require.NoError(t, err)

@@ -3,7 +3,8 @@
 //
 //	detect [-threshold PROBABILITY] DIR PHOTO OUT.png
 //
-// DIR is the folder detr that tests/models/make.py writes, with model.onnx and config.json.
+// DIR holds model.onnx, from "pixel_values" to "logits" and "pred_boxes", and may hold config.json,
+// which names the classes. The task models makes .tools/models/detr from Hugging Face's weights.
 package main
 
 import (

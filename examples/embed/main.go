@@ -4,7 +4,7 @@
 //	embed DIR [SENTENCE SENTENCE...]
 //
 // DIR holds onnx/model.onnx and tokenizer.json of the Hugging Face model
-// Xenova/all-MiniLM-L6-v2, as model.onnx and tokenizer.json. The task demo fetches them.
+// Xenova/all-MiniLM-L6-v2, as model.onnx and tokenizer.json. The task models fetches them.
 package main
 
 import (

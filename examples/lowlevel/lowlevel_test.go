@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/examples/internal/need"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
@@ -52,6 +54,24 @@ func TestResult(t *testing.T) {
 	want, err := tensor.Data[float32](read(t, "mlp-y.npy"))
 	require.NoError(t, err)
 	assert.InDeltaSlice(t, want, got, 1e-2) // TF32 is on
+}
+
+// TensorRT for RTX builds without a GPU.
+func TestBuild(t *testing.T) {
+	lib, err := trt.Open(&trt.Options{Build: true})
+	if err != nil {
+		t.Skip("SKIPPED: needs a TensorRT that can build here:", err)
+	}
+	plan, err := build(t.Context(), lib, file(t, "mlp.onnx"), read(t, "mlp-x.npy").Shape())
+	if errors.Is(err, cuda.ErrNoGPU) {
+		t.Skip("SKIPPED: needs a GPU, or TensorRT for RTX:", err)
+	}
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "mlp.plan")
+	require.NoError(t, os.WriteFile(path, plan, 0o600))
+	info, err := trt.ReadPlanInfo(path)
+	require.NoError(t, err)
+	assert.Equal(t, lib.Version().Line, info.Version.Line)
 }
 
 func TestBudgetIsKept(t *testing.T) {

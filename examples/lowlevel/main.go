@@ -42,6 +42,9 @@ func main() {
 	}
 	for name, output := range outputs {
 		fmt.Printf("Output %q: %v\n", name, output)
+		if values, err := tensor.Data[float32](output); err == nil {
+			fmt.Printf("  starts with %.4g\n", values[:min(8, len(values))])
+		}
 	}
 }
 

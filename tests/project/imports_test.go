@@ -2,9 +2,6 @@ package project_test
 
 import (
 	"encoding/json"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -59,14 +56,7 @@ type pkg struct {
 // packages returns the module's packages by their path in it, and all that they link by import path.
 func packages(t *testing.T, env []string, flags ...string) (own, all map[string]pkg) {
 	t.Helper()
-	// go test caches results by the files that a test looks at, and cannot see what go list reads.
-	require.NoError(t, filepath.WalkDir(root, func(path string, e fs.DirEntry, err error) error {
-		if err == nil && e.IsDir() && path != root && e.Name()[0] == '.' {
-			return filepath.SkipDir
-		}
-		_, _ = os.Stat(path)
-		return nil
-	}))
+	watchSources(t)
 	out := run(t, root, env, slices.Concat([]string{"go", "list", "-e", "-deps", "-json=ImportPath,Module,Imports,Deps,CgoFiles"}, flags, []string{"./..."})...)
 	own, all = map[string]pkg{}, map[string]pkg{}
 	for d := json.NewDecoder(strings.NewReader(out)); d.More(); {
