@@ -42,7 +42,7 @@ func optionIndex(key string) int {
 // is the default. An unknown key or a malformed value is an error, and changes nothing.
 // How options fit together is checked when they are used, so any order of calls will do.
 func (o *Options) Set(key, value string) error {
-	key = strings.TrimSpace(key)
+	key = bare(key)
 	i := optionIndex(key)
 	if i < 0 {
 		if near := nearestKey(key); near != "" {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,13 +29,17 @@ type setting struct {
 	opaque bool
 }
 
-// bare removes what shells and environment files leave round a value.
-func bare(s string) string {
-	s = strings.TrimSpace(s)
-	if n := len(s); n >= 2 && (s[0] == '"' || s[0] == '\'') && strings.IndexByte(s[1:], s[0]) == n-2 {
-		return s[1 : n-1]
+// bare removes what shells, environment files and pasting leave round a value.
+func bare(s string) string { return shapespec.Bare(s) }
+
+// expandHome does for ~/ what a shell does not do after key= or in an environment file.
+func expandHome(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
 	}
-	return s
+	return path
 }
 
 func parseBool(s string) (bool, error) {
@@ -152,7 +158,7 @@ func text(p *string) setting {
 		if strings.ContainsRune(s, 0) {
 			return "", errNUL
 		}
-		return bare(s), nil
+		return expandHome(bare(s)), nil
 	}, func(s string) string { return s })
 }
 
@@ -171,6 +177,16 @@ func checkPrefix(prefix string) error {
 		return nil
 	}
 	return cache.CheckPrefix(prefix)
+}
+
+// checkOps refuses another separator, which would make one name that matches no node.
+func checkOps(ops string) error {
+	for op := range strings.SplitSeq(ops, ",") {
+		if strings.ContainsAny(bare(op), "; \t\r\n|[]，") {
+			return errors.New("want op types separated by commas, as in NonZero,RoiAlign")
+		}
+	}
+	return nil
 }
 
 // checkTactics knows the names of all lines, so that a slip shows even when the engine is cached.
@@ -204,7 +220,7 @@ func list(p *[]string, separator string) setting {
 			*p = nil
 			for item := range strings.SplitSeq(bare(s), separator) {
 				if item = bare(item); item != "" {
-					*p = append(*p, item)
+					*p = append(*p, expandHome(item))
 				}
 			}
 			return nil

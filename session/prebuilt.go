@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,7 +111,7 @@ func (st *step) openNode(base string) error {
 		weights = func() (*onnx.Model, error) { return st.originalWeights(e) }
 	}
 	if err := st.install(plan, engineMeta{}, weights); err != nil {
-		return fmt.Errorf("engine %q: %w", e.Name, err)
+		return fmt.Errorf("engine %q: %w", cmp.Or(e.Path, e.Name), err)
 	}
 	return nil
 }

@@ -62,10 +62,16 @@ func (r *Runtime) checkProduct(plan PlanInfo) error {
 	if (plan.Version.Line == abi.LineRTX) == (r.lib.Version().Line == abi.LineRTX) {
 		return nil
 	}
-	return r.planError(plan, PlanOtherRelease, "TensorRT and TensorRT-RTX do not run each other's plans", useLine(plan))
+	return r.planError(plan, PlanOtherRelease, "TensorRT and TensorRT-RTX do not run each other's plans", r.useLine(plan))
 }
 
-func useLine(plan PlanInfo) string {
+func (r *Runtime) useLine(plan PlanInfo) string {
+	switch line := plan.Version.Line; {
+	case line == r.lib.Version().Line:
+		return "put the folder of the release that built it first in PURETRT_LIB_PATH, or " + rebuild
+	case !slices.Contains([]abi.Line{abi.Line8, abi.Line10, abi.Line11, abi.LineRTX}, line):
+		return fmt.Sprintf("puretrt opens no TensorRT %s, so %s", line, rebuild)
+	}
 	return fmt.Sprintf("use the release that built it (PURETRT_LINE=%s), or %s", plan.Version.Line, rebuild)
 }
 
@@ -96,12 +102,12 @@ func (r *Runtime) explain(plan PlanInfo, log []LogLine) error {
 	case saysGPU.MatchString(text):
 		return r.otherGPU(plan, text)
 	case differs && older(loaded, plan.Version):
-		return r.planError(plan, PlanOtherRelease, "no release runs the plans of a newer one", useLine(plan))
+		return r.planError(plan, PlanOtherRelease, "no release runs the plans of a newer one", r.useLine(plan))
 	case differs && plan.Version.Major == 0:
 		return r.planError(plan, PlanOtherRelease, "only the release that built it runs such a plan", rebuild)
 	case differs && !nextOrSameMajor(loaded, plan.Version):
 		return r.planError(plan, PlanOtherRelease,
-			"even a version-compatible plan runs only on its own line and the next major line, as one of line 8 does on line 10", useLine(plan))
+			"even a version-compatible plan runs only on its own line and the next major line, as one of line 8 does on line 10", r.useLine(plan))
 	case strings.Contains(text, saysHostCode):
 		return r.planError(plan, PlanHostCode, "it carries CPU code, as version-compatible plans and those with embedded plugins do",
 			"if you trust it, set allow_host_code (RuntimeOptions.AllowHostCode)")
@@ -109,7 +115,7 @@ func (r *Runtime) explain(plan PlanInfo, log []LogLine) error {
 		return r.planError(plan, PlanOtherPlatform, "it is for another operating system or CPU", rebuild+" on this machine")
 	case differs || saysRelease.MatchString(text):
 		return r.planError(plan, PlanOtherRelease,
-			"another release runs a plan only if it was built with version_compatible, and has its lean runtime inside or in RuntimeOptions.LeanRuntime", useLine(plan))
+			"another release runs a plan only if it was built with version_compatible, and has its lean runtime inside or in RuntimeOptions.LeanRuntime", r.useLine(plan))
 	}
 	if err := r.lib.unsupportedGPU(r.options.Device); err != nil {
 		return err

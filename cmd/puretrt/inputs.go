@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/puretrt/puretrt/internal/modelfile"
+	"github.com/puretrt/puretrt/internal/readfile"
 	"github.com/puretrt/puretrt/internal/shapespec"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
@@ -106,7 +108,7 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 	if stat, err := os.Stat(path); err == nil && stat.IsDir() && input == nil {
 		return r.readFolder(path)
 	}
-	data, err := os.ReadFile(path)
+	data, err := readTensorFile(path)
 	if err != nil {
 		return err
 	}
@@ -123,8 +125,6 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 		t, err = npy.Read(bytes.NewReader(data))
 	case ext == ".pb":
 		name, t, err = session.ParseTensorProto(data)
-	case slices.Contains([]string{".csv", ".jpeg", ".jpg", ".json", ".onnx", ".png", ".pt", ".safetensors", ".tsv", ".txt", ".wav"}, ext):
-		err = fmt.Errorf("a %s file is not read as a tensor: save the array with numpy.save, or name raw data .bin", ext)
 	default:
 		raw = true
 	}
@@ -142,6 +142,25 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 		}
 	}
 	return r.add(*input, t)
+}
+
+const maxTensorFile = 16 << 30
+
+// readTensorFile refuses, before reading it, a file that would otherwise be taken for raw data.
+func readTensorFile(path string) ([]byte, error) {
+	return readfile.Checked(path, maxTensorFile, func(head []byte) error {
+		switch ext := strings.ToLower(filepath.Ext(path)); {
+		case ext == ".npy", ext == ".npz", bytes.HasPrefix(head, []byte("PK\x03\x04")), bytes.HasPrefix(head, []byte("\x93NUMPY")):
+			return nil
+		case ext == ".pb" && len(head) == 0:
+			return errors.New("it is empty: save or copy it again")
+		case ext == ".pb":
+			return modelfile.CheckFetched(head)
+		case slices.Contains([]string{".csv", ".jpeg", ".jpg", ".json", ".mp3", ".onnx", ".pgm", ".png", ".ppm", ".pt", ".safetensors", ".tif", ".tiff", ".tsv", ".txt", ".wav"}, ext):
+			return fmt.Errorf("a %s file is not read as a tensor: save the array with numpy.save, or name raw data .bin", ext)
+		}
+		return modelfile.CheckRaw(path, head)
+	})
 }
 
 // choose returns the input for a tensor that the command line does not name.
@@ -211,7 +230,7 @@ func (r *inputReader) readFolder(dir string) error {
 
 // readNumbered goes by the name in the file, and by position only where the file has none.
 func (r *inputReader) readNumbered(positional tensor.Info, path string) error {
-	data, err := os.ReadFile(path)
+	data, err := readTensorFile(path)
 	if err != nil {
 		return err
 	}
@@ -243,6 +262,10 @@ func (r *inputReader) add(input tensor.Info, t tensor.Tensor) error {
 			return err
 		}
 		t = narrow
+	}
+	// The session decides whether int64 may stand for int32.
+	if have := t.DataType(); have != input.DataType && (have != tensor.TypeInt64 || input.DataType != tensor.TypeInt32) {
+		return fmt.Errorf("input %q takes %s, and the file holds %s: convert the array with astype before saving it", input.Name, input.DataType, have)
 	}
 	r.tensors[input.Name] = t
 	return nil

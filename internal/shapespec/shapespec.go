@@ -136,6 +136,15 @@ func blank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u
 
 func trim(s string) string { return strings.TrimFunc(s, blank) }
 
+// Bare removes the blanks round any value, and one pair of quotes that enclose all of it.
+func Bare(text string) string {
+	text = trim(text)
+	if inside, rest, quoted, _ := cutQuoted(text); quoted && rest == "" {
+		return inside
+	}
+	return text
+}
+
 // Format writes entries so that Parse reads them back.
 func Format(entries []Entry) string {
 	parts := make([]string, len(entries))
