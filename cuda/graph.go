@@ -21,7 +21,7 @@ func (s *Stream) Capture(record func() error) (*Graph, error) {
 
 	// What the stream comes to hold during the capture belongs to the graph.
 	earlier := h.TakeHeld()
-	ptr, err := native.Capture(h.Scope, h.Ptr, record)
+	ptr, err := native.Capture(h.Scope, h.Ptr, record, nil)
 	used := h.TakeHeld()
 	h.Hold(earlier...)
 	var g *Graph

@@ -95,7 +95,7 @@ func (b *bindings) sizeFor(c *native.Call, s *slot, o BufferOptions) (int64, err
 	if problems := b.shapeProblems(); problems != nil {
 		return 0, fmt.Errorf("the size of output %q is unknown, so give one: %w", s.Name, notReady(problems))
 	}
-	if err := b.inferOutputs(c, true); err != nil || s.allocator == nil {
+	if err := b.inferOutputs(c, true); err != nil || !s.dataDependent {
 		return s.size, err
 	}
 	most := contextMaxOutputSize.Call(c, b.context.Ptr, s.Name)
@@ -159,7 +159,7 @@ func (b *bindings) room(s *slot) int64 {
 }
 
 func (b *bindings) bound(s *slot) bool {
-	return s.allocator != nil || s.address != 0 && s.address == b.target(s)
+	return s.dataDependent || s.address != 0 && s.address == b.target(s)
 }
 
 func (b *bindings) buffer(s *slot) Buffer {

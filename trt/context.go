@@ -62,6 +62,8 @@ type contextState struct {
 	auxStreams []native.Ptr // pinned
 	// uncapturable holds, by the setting that causes it, each reason why runs cannot be replayed.
 	uncapturable map[string]string
+	// dataDependent names the outputs whose shape is known to depend on the data.
+	dataDependent []string
 	// release undoes each setting, by name, once the context is gone.
 	release map[string]func() error
 }

@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,6 +43,7 @@ type graph struct {
 	failure       string
 	engineChanges uint64
 	stats         Stats
+	reader        native.GraphReader
 }
 
 // Stats returns the counts so far.
@@ -81,7 +83,7 @@ func (b *bindings) obstacle() string {
 	}
 	for _, s := range b.slots {
 		switch {
-		case s.allocator != nil:
+		case s.dataDependent:
 			return "the shape of an output depends on the data"
 		case !s.Input && s.readOnHost():
 			return "an output is computed on the CPU"
@@ -152,8 +154,21 @@ func (b *bindings) record() (err error) {
 	c := b.context.Scope.Begin("capture").Quiet()
 	defer c.End()
 	b.steps.spare = b.waiter.raise(b.work(c, b.steps.spare[:0], stream, false), stream)
-	b.graph.exec, err = native.Capture(b.context.Scope, stream, func() error { return runSteps(c, b.steps.spare) })
+	b.graph.exec, err = native.Capture(b.context.Scope, stream, func() error { return runSteps(c, b.steps.spare) }, b.checkReplayable)
 	return err
+}
+
+var errReadsOnHost = errors.New("the engine decides on the CPU what to run next, as for an If, and a graph would repeat one decision")
+
+// checkReplayable refuses a graph that copies into host memory of TensorRT's own. TensorRT reads
+// a condition that way, and line 8 lets the capture succeed, with the branch of the run before.
+func (b *bindings) checkReplayable(c *native.Call, recorded native.Ptr) error {
+	for _, target := range b.graph.reader.HostTargets(c, recorded) {
+		if !slices.ContainsFunc(b.slots, func(s *slot) bool { return s.host.contains(target) || s.device.contains(target) }) {
+			return errReadsOnHost
+		}
+	}
+	return c.Err()
 }
 
 func (b *bindings) dropGraph() {

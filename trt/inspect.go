@@ -75,15 +75,34 @@ func (e *Engine) inspect(c *native.Call, context native.Ptr, format InspectForma
 		c.Abort(errors.New("the inspector does not take the execution context"))
 	}
 	form := c.Enum("LayerInformationFormat", name)
-	found := Inspection{Engine: strings.TrimSpace(inspectorEngine.Call(c, inspector, form))}
+	tidy := strings.TrimSpace
+	if format == InspectJSON {
+		tidy = escapeControls
+	}
+	found := Inspection{Engine: tidy(inspectorEngine.Call(c, inspector, form))}
 	if found.Engine == "" {
 		c.Abort(errors.New("the inspector gave no description"))
 	}
 	for i := range snapshotLayers.Call(c, h.Ptr) {
-		found.Layers = append(found.Layers, strings.TrimSpace(inspectorLayer.Call(c, inspector, i, form)))
+		found.Layers = append(found.Layers, tidy(inspectorLayer.Call(c, inspector, i, form)))
 	}
 	if err := errors.Join(c.Err(), h.Scope.Destructor(inspector)()); err != nil {
 		return Inspection{}, err
 	}
 	return found, nil
+}
+
+// escapeControls repairs line 8's JSON, whose strings hold raw control characters between the names of fused layers.
+func escapeControls(text string) string {
+	var out strings.Builder
+	quoted, escaped := false, false
+	for _, b := range []byte(strings.TrimSpace(text)) {
+		if quoted && b < ' ' {
+			fmt.Fprintf(&out, `\u%04x`, b)
+		} else {
+			out.WriteByte(b)
+		}
+		quoted, escaped = quoted != (b == '"' && !escaped), b == '\\' && !escaped
+	}
+	return out.String()
 }

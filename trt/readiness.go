@@ -106,7 +106,7 @@ func (b *bindings) memoryProblems(c *native.Call) (problems []string) {
 		switch {
 		case !s.hasBuffer():
 			problems = append(problems, fmt.Sprintf("%q has no buffer", s.Name))
-		case s.allocator == nil && s.known() && s.size > b.room(s):
+		case !s.dataDependent && s.known() && s.size > b.room(s):
 			problems = append(problems, b.tooSmall(s))
 		case !b.bound(s):
 			problems = append(problems, fmt.Sprintf("%q is not bound", s.Name))
@@ -158,7 +158,7 @@ func (b *bindings) queryDetails(c *native.Call, s *slot) details {
 		if !s.Input {
 			d.maxSize = contextMaxOutputSize.Call(c, b.context.Ptr, s.Name)
 		}
-		if s.allocator == nil {
+		if !s.dataDependent {
 			strides := contextStrides.Call(c, b.context.Ptr, s.Name)
 			d.strides = strides.Shape()
 		}

@@ -2,8 +2,6 @@ package trt
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -137,15 +135,6 @@ func (b *bindings) prepare(c *native.Call, stageOutputs, inferShapes bool) error
 	return nil
 }
 
-func (b *bindings) dependsOnData() bool {
-	for _, s := range b.slots {
-		if s.allocator != nil {
-			return true
-		}
-	}
-	return false
-}
-
 // work adds the steps of a run, but for the downloads whose size is not yet known.
 // With uploadAll it includes the uploads that Write has made already.
 func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr, uploadAll bool) []native.Step {
@@ -156,7 +145,7 @@ func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr, 
 	}
 	steps = append(steps, contextEnqueue.Step(c, b.context.Ptr, stream))
 	for _, s := range b.slots {
-		if !s.Input && s.allocator == nil {
+		if !s.Input && !s.dataDependent {
 			steps = b.move(c, steps, s, stream)
 		}
 	}
@@ -179,8 +168,10 @@ func (b *bindings) move(c *native.Call, steps []native.Step, s *slot, stream nat
 // enqueue queues a whole run without a graph, and does not wait.
 func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) error {
 	for _, s := range b.slots {
-		if s.allocator != nil {
-			s.dims.Rank = -1
+		if s.dataDependent {
+			if err := b.awaitData(c, s); err != nil {
+				return err
+			}
 		}
 	}
 	b.lendAuxStreams(c, stream)
@@ -190,7 +181,7 @@ func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) er
 	}
 	b.steps.spare = b.steps.spare[:0]
 	for _, s := range b.slots {
-		if s.allocator != nil {
+		if s.dataDependent {
 			if err := b.takeShape(c, s); err != nil {
 				return err
 			}
@@ -198,25 +189,4 @@ func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) er
 		}
 	}
 	return runSteps(c, b.steps.spare)
-}
-
-// takeShape makes room on the host for an output whose shape the run has just decided.
-func (b *bindings) takeShape(c *native.Call, s *slot) error {
-	dims := s.dims
-	if !s.known() {
-		dims = contextShape.Call(c, b.context.Ptr, s.Name)
-	}
-	if dims.Shape() == nil {
-		return c.Fail(fmt.Errorf("TensorRT did not report the shape of output %q", s.Name))
-	}
-	if err := b.measure(c, s, dims); err != nil {
-		return err
-	}
-	if s.size > s.device.capacity() {
-		return c.Fail(errors.New(b.tooSmall(s)))
-	}
-	if !s.staged {
-		return nil
-	}
-	return b.reserve(s, &s.host, s.size)
 }

@@ -11,10 +11,9 @@ import (
 )
 
 var (
-	contextSetShape           = native.Method2[bool, string, native.Dims]("VExecutionContext", "setInputShape")
-	contextShape              = native.Method1[native.Dims, string]("VExecutionContext", "getTensorShape")
-	contextInferShapes        = native.Method2[int32, int32, native.Ptr]("VExecutionContext", "inferShapes")
-	contextSetOutputAllocator = native.Method2[bool, string, native.Ptr]("VExecutionContext", "setOutputAllocator")
+	contextSetShape    = native.Method2[bool, string, native.Dims]("VExecutionContext", "setInputShape")
+	contextShape       = native.Method1[native.Dims, string]("VExecutionContext", "getTensorShape")
+	contextInferShapes = native.Method2[int32, int32, native.Ptr]("VExecutionContext", "inferShapes")
 )
 
 // SetInputShape sets the shape of an input, which must be within the profile.
@@ -153,15 +152,15 @@ func (b *bindings) inferOutputs(c *native.Call, check bool) error {
 		return nil
 	}
 	for _, s := range b.slots {
-		if s.details.current = false; s.Input || s.allocator != nil {
+		if s.details.current = false; s.Input || s.dataDependent {
 			continue
 		}
 		var err error
 		switch dims := contextShape.Call(c, b.context.Ptr, s.Name); {
 		case dims.Shape() == nil || c.Failed():
 			err = c.Fail(b.mismatch())
-		case slices.Contains(dims.Shape(), -1):
-			err = b.serveByAllocator(c, s)
+		case slices.Contains(dims.Shape(), -1) || slices.Contains(b.state.dataDependent, s.Name):
+			err = b.followData(c, s)
 		default:
 			err = b.measure(c, s, dims)
 		}
@@ -181,55 +180,4 @@ func (b *bindings) mismatch() error {
 		}
 	}
 	return fmt.Errorf("%w: the model cannot take these inputs together: %v", ErrInput, shapes)
-}
-
-// serveByAllocator lets TensorRT ask for an output's memory during each run, once the data has decided its shape.
-func (b *bindings) serveByAllocator(c *native.Call, s *slot) error {
-	scope := b.context.Scope
-	reallocate := func(a native.Args) uintptr {
-		err := b.growOutput(s, int64(a.Word(2)))
-		if err != nil {
-			a.Blame(scope, err)
-			return 0
-		}
-		return s.device.handle.Ptr
-	}
-	allocator, err := c.Lib().NewObject("IOutputAllocator", native.Methods{
-		"getInterfaceVersion":   func(native.Args) uintptr { return 1 },
-		"reallocateOutput":      reallocate,
-		"reallocateOutputAsync": reallocate,
-		"notifyShape": func(a native.Args) uintptr {
-			s.dims = a.Dims(scope.Lib, 1)
-			return 0
-		},
-	})
-	if err != nil {
-		return err
-	}
-	if err := c.Check(contextSetOutputAllocator.Call(c, b.context.Ptr, s.Name, allocator.Ptr())); err != nil {
-		c.Lib().Free(allocator)
-		return err
-	}
-	s.allocator, s.dims.Rank, s.size = allocator, -1, 0
-	s.staged = s.staged || !s.explicit
-	b.forgetSteps()
-	return b.bind(c, s)
-}
-
-// growOutput runs inside enqueue. TensorRT may ask for an upper bound rather than the final size.
-func (b *bindings) growOutput(s *slot, size int64) error {
-	switch {
-	case s.device.holds(size):
-		return nil
-	case s.explicit:
-		return fmt.Errorf("%w: output %q needs %d bytes, and its buffer has %d", ErrNotReady, s.Name, size, s.device.capacity())
-	}
-	grown, err := ownRegion(b.engine.Device().Allocate(max(size, 2*s.device.capacity())))
-	if err != nil {
-		return err
-	}
-	// No work is using the old memory: a run with such an output starts only after the last has ended.
-	err = s.device.release()
-	s.device = grown
-	return err
 }

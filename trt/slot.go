@@ -45,6 +45,10 @@ func (r *region) capacity() int64 {
 	return r.memory.Len()
 }
 
+func (r *region) contains(p native.Ptr) bool {
+	return r.memory != nil && (p-r.handle.Ptr < uintptr(r.capacity()) || p-r.hostAddress() < uintptr(len(r.host)))
+}
+
 func (r *region) hostAddress() native.Ptr { return native.Ptr(native.Data(r.host)) }
 
 func (r *region) release() (err error) {
@@ -79,8 +83,9 @@ type slot struct {
 	// values are those of a shape tensor, as TensorRT last saw them.
 	values []byte
 
-	// allocator serves an output whose shape depends on the data.
-	allocator *native.Object
+	// dataDependent says that each run decides the output's shape. allocator, where one can be used, serves it.
+	dataDependent bool
+	allocator     *native.Object
 
 	// scratch and formatted are room for a change of type and of layout.
 	scratch   tensor.Tensor
@@ -101,7 +106,7 @@ func (b *bindings) inPlace(s *slot) bool {
 	switch {
 	case s.readOnHost():
 		return true
-	case !s.staged || s.explicit || s.allocator != nil:
+	case !s.staged || s.explicit || s.dataDependent:
 		return false
 	}
 	return b.waiter.integrated || !s.Input && s.size <= mappedOutputLimit

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -21,8 +20,6 @@ type streamForm struct {
 var (
 	forwardStream = streamForm{"IStreamReader", native.Method1[native.Ptr, native.Ptr]("VRuntime", "deserializeCudaEngine"), false}
 	seekingStream = streamForm{"IStreamReaderV2", native.Method1[native.Ptr, native.Ptr]("VRuntime", "deserializeCudaEngineV2"), true}
-
-	pointerAttributes = native.DeclareCUDA("cudaPointerGetAttributes")
 )
 
 // streamFormFor returns how the library can stream the source, or nil.
@@ -105,26 +102,21 @@ func (p *planStream) read(read func() (int, error)) (n int) {
 
 // readAnywhere reads into host or GPU memory, in the order of a stream.
 func (p *planStream) readAnywhere(to native.Ptr, size int, stream native.Ptr) (int, error) {
-	const (
-		pageable, pinnedHost = 0, 1 // cudaMemoryType
-		stagingSize          = 4 << 20
-	)
+	const stagingSize = 4 << 20
 	if size <= 0 {
 		return 0, nil
 	}
 	c := p.scope.Begin("copy a plan to the GPU")
 	defer c.End()
-	attributes := new([64]int32) // the type comes first; the rest grows with CUDA's releases
-	pointerAttributes.Into(c, unsafe.Pointer(attributes), to)
-	kind := attributes[0]
-	if kind == pinnedHost {
+	var target native.PointerAttributes
+	if target.Read(c, to); target.Pinned() {
 		// The stream may still be copying from it.
 		native.StreamSynchronize.Call(c, stream)
 	}
 	if c.Failed() {
 		return 0, c.Err()
 	}
-	if kind == pageable || kind == pinnedHost {
+	if target.OnHost() {
 		return fill(p.reader, native.Bytes(to, size))
 	}
 

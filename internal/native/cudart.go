@@ -149,6 +149,18 @@ func (f CUDAFunc) Into(c *Call, result unsafe.Pointer, args ...uintptr) {
 	}
 }
 
+// Of is Call for a function that takes a handle, and writes what it knows of that to Go memory.
+func (f CUDAFunc) Of(c *Call, handle Ptr, results ...unsafe.Pointer) {
+	c.start(f.address(c))
+	c.word(handle)
+	for _, p := range results {
+		c.pointer(p)
+	}
+	if c.invoke() {
+		c.status(c.frame.result)
+	}
+}
+
 // Result is the address of a word that the operation's next call can write, and [Call.Written] reads.
 func (c *Call) Result() Ptr {
 	c.frame.big.D[0] = 0

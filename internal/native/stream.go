@@ -2,8 +2,8 @@ package native
 
 import (
 	"errors"
-	"runtime"
 	"sync"
+	"unsafe"
 )
 
 // The CUDA functions that both cuda and trt call.
@@ -16,11 +16,8 @@ var (
 	GraphLaunch       = DeclareCUDA("cudaGraphLaunch")
 	GraphExecDestroy  = DeclareCUDA("cudaGraphExecDestroy")
 
-	beginCapture     = DeclareCUDA("cudaStreamBeginCapture")
-	endCapture       = DeclareCUDA("cudaStreamEndCapture")
-	graphInstantiate = DeclareCUDA("cudaGraphInstantiateWithFlags")
-	graphDestroy     = DeclareCUDA("cudaGraphDestroy")
-	driverEntryPoint = DeclareCUDA("cudaGetDriverEntryPointByVersion")
+	pointerAttributes = DeclareCUDA("cudaPointerGetAttributes")
+	driverEntryPoint  = DeclareCUDA("cudaGetDriverEntryPointByVersion")
 )
 
 // The values of cudaMemcpyKind.
@@ -30,36 +27,17 @@ const (
 	CopyDefault  = 4
 )
 
-var errInterrupted = errors.New("the capture was interrupted")
+// PointerAttributes is cudaPointerAttributes. The kind of memory comes first, and the rest grows with CUDA's releases.
+type PointerAttributes [64]int32
 
-// Capture records what record queues on the stream, without running it, and
-// returns an executable graph. Capture belongs to a thread, and in thread-local
-// mode it forbids nothing to the process's other threads.
-func Capture(s *Scope, stream Ptr, record func() error) (graph Ptr, err error) {
-	const threadLocalMode = 1
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	c := s.Begin("capture a CUDA graph")
-	defer c.End()
-	if beginCapture.Call(c, stream, threadLocalMode); c.Failed() {
-		return 0, c.Err()
-	}
-	// Deferred, so that a panic in record does not leave the stream capturing.
-	err = errInterrupted
-	defer func() {
-		endCapture.Call(c, stream, c.Result())
-		recorded := c.Written()
-		if err == nil {
-			graph = graphInstantiate.Make(c, recorded, 0)
-			err = c.Err()
-		}
-		if recorded != 0 {
-			c.Reset()
-			graphDestroy.Call(c, recorded)
-		}
-	}()
-	return 0, record()
-}
+// Read asks CUDA about an address.
+func (a *PointerAttributes) Read(c *Call, p Ptr) { pointerAttributes.Into(c, unsafe.Pointer(a), p) }
+
+// Pinned reports whether the address is in pinned host memory.
+func (a *PointerAttributes) Pinned() bool { return a[0] == 1 }
+
+// OnHost reports whether the address is in host memory, pinned or not.
+func (a *PointerAttributes) OnHost() bool { return a[0] == 0 || a.Pinned() }
 
 // Synchronize waits for a stream, and lets go of what its work was holding.
 func Synchronize(stream *Handle) error {

@@ -115,6 +115,41 @@ func TestAFailedCaptureFallsBackAndSaysSo(t *testing.T) {
 	})
 }
 
+func TestARunThatBranchesOnTheHostIsNotReplayed(t *testing.T) {
+	harness.On(t, abi.Line8, func(t *testing.T, g *harness.Target) {
+		fake.SetReadsOnHost()
+		e := harness.Open(g.Runtime(t, nil).Load(negationPlan(t, g)))(t)
+		b := g.Bindings(t, e, nil)
+		for pass := range 8 {
+			require.NoError(t, negate(t, b, float32(pass+1)))
+		}
+		stats := harness.Must(b.Stats())(t)
+		assert.Zero(t, stats.Replays)
+		assert.Contains(t, stats.Uncaptured, "as for an If")
+
+		x := harness.Open(e.NewExecutionContext(&trt.ContextOptions{Graphs: trt.GraphsRequired}))(t)
+		assert.ErrorContains(t, negate(t, harness.Open(trt.NewBindings(x, nil))(t), 1), "as for an If")
+	})
+}
+
+func TestLine10RunsLine8sDataDependentOutputWithoutAnAllocator(t *testing.T) {
+	var plan []byte
+	harness.On(t, abi.Line8, func(t *testing.T, g *harness.Target) {
+		plan = g.Plan(t, harness.Bytes(t, "nonzero.onnx"), &builder.Config{VersionCompatible: true})
+	})
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		e := harness.Open(g.Runtime(t, &trt.RuntimeOptions{AllowHostCode: true}).Load(plan))(t)
+		b, name := g.Bindings(t, e, nil), e.Outputs()[0].Name
+		for x, want := range map[[4]float32][]float64{{0, 3, 0, 5}: {1, 3}, {}: {}, {1, 1, 1, 1}: {0, 1, 2, 3}} {
+			require.NoError(t, b.Write("x", tensor.Of(x[:], 4)))
+			require.NoError(t, b.Run(t.Context()))
+			assert.Equal(t, want, harness.Floats(t, harness.Must(b.Read(name))(t)))
+		}
+		harness.Must(b.Allocate(name, &trt.BufferOptions{Size: 4}))(t)
+		assert.ErrorContains(t, b.Run(t.Context()), "its buffer has 4")
+	})
+}
+
 func TestAReplayMakesNoOtherCall(t *testing.T) {
 	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
 		b := g.Bindings(t, harness.Open(g.Runtime(t, nil).Load(negationPlan(t, g)))(t), nil)

@@ -271,6 +271,16 @@ func TestBindingsDataDependentOutput(t *testing.T) {
 		}
 		assert.Contains(t, harness.Must(staged.Stats())(t).Uncaptured, "depends on the data")
 
+		// Later bindings of a context do not take its last result's shape for fixed.
+		used := harness.Open(e.NewExecutionContext(nil))(t)
+		for _, c := range cases {
+			b := harness.Must(trt.NewBindings(used, nil))(t)
+			require.NoError(t, b.Write("x", tensor.Of(c.x, 4)))
+			require.NoError(t, b.Run(t.Context()))
+			assert.Equal(t, c.want, harness.Floats(t, harness.Must(b.Read(name))(t)))
+			require.NoError(t, b.Close())
+		}
+
 		tight := g.Bindings(t, e, nil)
 		harness.Must(tight.Allocate(name, &trt.BufferOptions{Size: 4}))(t)
 		require.NoError(t, tight.Write("x", tensor.Of(cases[2].x, 4)))

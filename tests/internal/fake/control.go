@@ -93,6 +93,9 @@ func SetPlanPadding(bytes int64) { set("plan_padding", bytes) }
 // SetAllocatorThread makes TensorRT ask the caller's IGpuAllocator for memory from a new thread each time.
 func SetAllocatorThread(on bool) { set("allocator_thread", map[bool]int64{true: 1}[on]) }
 
+// SetReadsOnHost makes a captured run look like one with an If, which copies its condition to pageable memory.
+func SetReadsOnHost() { set("reads_on_host", 1) }
+
 // SetIOFormat gives engines built from now on a TensorFormat, such as "kCHW4" or "kHWC8", for their inputs
 // and outputs of three or more dimensions. The default is "kLINEAR".
 func SetIOFormat(name string) {

@@ -86,6 +86,26 @@ static int launch(Graph *exec, void *handle) {
   return OK;
 }
 
+static int nodes(Graph *g, Work **out, size_t *count) {
+  if (!count || !fk_usable("cudaGraphGetNodes", (Tracked *)g)) return INVALID_VALUE;
+  size_t n = 0;
+  for (Op *op = g->head; op && (!out || n < *count); op = op->next, n++)
+    if (out) out[n] = op->work;
+  return STORE(count, n);
+}
+
+// The runtime is taken not to know the driver's own kinds of node.
+static int node_type(const Work *w, int *out) { return strcmp(w->call, "cuStreamWriteValue32") ? STORE(out, w->target != NULL) : INVALID_VALUE; }
+
+typedef struct {
+  char source[64], array_and_position[32];
+  void *to;
+  char rest[56];
+} CopyParameters;
+
+int cudaGraphGetNodes(Graph *g, Work **out, size_t *count) { CALL(nodes(g, out, count)); }
+int cudaGraphNodeGetType(const Work *w, int *out) { CALL(node_type(w, out)); }
+int cudaGraphMemcpyNodeGetParams(const Work *w, CopyParameters *out) { CALL(w->target ? STORE(out, (CopyParameters){.to = w->target}) : INVALID_VALUE); }
 int cudaStreamBeginCapture(void *stream, int mode) { CALL(begin_capture(stream, mode)); }
 int cudaStreamEndCapture(void *stream, Graph **out) { ALWAYS(end_capture(stream, out, failure)); }
 int cudaStreamIsCapturing(void *stream, int *out) { CALL(is_capturing(stream, out)); }

@@ -88,6 +88,7 @@ static int copy(const char *call, void *to, const void *from, size_t size, int k
   wait = wait || !b;
   bool stage = !a && !wait;
   Copy *c = fk_work(call, sizeof *c + (stage ? size : 0), run_copy);
+  c->work.target = to;
   c->to = dst;
   c->from = stage ? memcpy(c->staged, src, size) : src;
   c->size = size;

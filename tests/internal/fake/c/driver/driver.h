@@ -31,7 +31,7 @@ typedef struct {
 } Device;
 
 typedef struct {
-  _Atomic int64_t devices, sticky, kernel_delay, build_delay, dla_cores, memory_limit, plan_padding, allocator_thread, io_format;
+  _Atomic int64_t devices, sticky, kernel_delay, build_delay, dla_cores, memory_limit, plan_padding, allocator_thread, io_format, reads_on_host;
   Device device[MAX_DEVICES];
 } Settings;
 
@@ -99,6 +99,7 @@ typedef struct Work {
   void (*drop)(struct Work *);
   // queued is told when the work enters a stream, and with null when it has run.
   void (*queued)(struct Work *, void *stream);
+  void *target; // Of a copy, as its caller gave it.
   int refs, nblocks;
   Block **blocks;
 } Work;

@@ -133,7 +133,8 @@ static int find(Context *self, const char *name, const char *call) {
 #define FIND(otherwise) ENTER_CONTEXT(self, otherwise); int io = find(self, name, __func__); if (io < 0) return otherwise
 
 static Shape shape_of(Context *self, int io, Goal goal, const char *call) {
-  if (io < MODEL.ninputs) return self->bindings[io].shape;
+  // After a run, a shape that depends on the data is that run's.
+  if (io < MODEL.ninputs || (self->measured && goal == SHAPES)) return self->bindings[io].shape;
   Tensor *t = context_shapes(self, goal, call);
   if (!t) return (Shape){.rank = -1};
   Shape s = t[MODEL.outputs[io - MODEL.ninputs]].shape;
@@ -173,6 +174,7 @@ bool VExecutionContext_setInputShape(Context *self, const char *name, const Dims
   REQUIRE(self, fits, false, "setInputShape: Set dimension %s for tensor %s does not satisfy any optimization profiles. Valid range for profile %d: %s..%s.",
           shape_text(&s, given), name, self->profile, shape_text(&r->dims[MIN], low), shape_text(&r->dims[MAX], high));
   self->bindings[io].shape = s;
+  self->measured = false;
   return true;
 }
 

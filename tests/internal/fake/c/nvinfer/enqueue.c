@@ -145,7 +145,8 @@ static bool measure(Context *self, Run *run, Stream *s) {
   Tensor *t = compute(run);
   gpu_free(&temporary);
   REQUIRE(self, t, false, "enqueueV3: the data-dependent shapes could not be computed");
-  for (int i = 0; i < MODEL.noutputs; i++) run->io[MODEL.ninputs + i].shape = t[MODEL.outputs[i]].shape;
+  for (int i = MODEL.ninputs; i < run->count; i++) self->bindings[i].shape = run->io[i].shape = t[MODEL.outputs[i - MODEL.ninputs]].shape;
+  self->measured = true;
   tensors_free(&MODEL, t);
   return true;
 }
@@ -154,6 +155,7 @@ static bool allocate_outputs(Context *self, Run *run, UNUSED void *stream) {
   for (int i = MODEL.ninputs; i < run->count; i++) {
     if (!self->bindings[i].allocator.object) continue;
     if (!callback_live(self->bindings[i].allocator, "output allocator")) return false;
+    if (!LINE8 && !TRT_RTX && self->engine->plan.version[0] == 8) return fk_violation("enqueueV3: an output allocator crashes a plan of line 8"), false;
     void *a = self->bindings[i].allocator.object;
     const Value *v = engine_value(self->engine, i);
     Frozen *f = &run->io[i];
@@ -230,6 +232,7 @@ bool VExecutionContext_enqueueV3(Context *self, void *stream) {
   Run *run = fk_work("enqueueV3", sizeof *run + (size_t)count * sizeof(Frozen), execute);
   run->work.drop = drop;
   run->work.queued = queued;
+  if (fk.reads_on_host) run->work.target = self;
   run->context = self;
   run->count = count;
   bool ok = enqueue(self, run, stream);

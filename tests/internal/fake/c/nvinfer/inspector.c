@@ -49,7 +49,7 @@ static void layer(Inspector *self, FILE *f, const Node *n, bool json) {
     fputs(", \"LayerType\": ", f), quote(f, n->op_name);
     fputs(", \"Inputs\": [", f), tensors(self, f, n->o.in, n->o.nin);
     fputs("], \"Outputs\": [", f), tensors(self, f, &n->o.out, 1);
-    fputs("]}", f);
+    fputs(LINE8 ? "], \"Metadata\": \"[a]\x1e[b]\"}" : "]}", f); // Line 8 leaves the separator raw.
   }
   fputc('\n', f);
 }

@@ -283,7 +283,7 @@ typedef struct {
   int64_t memory_size;
   size_t cache_limit;
   int profile, naux, in_flight, nvtx;
-  bool debug_sync, emits_profile, enqueued;
+  bool debug_sync, emits_profile, enqueued, measured;
   uint64_t warm_shapes;
   Callback profiler, temporary_allocator;
   char *name;

@@ -1,0 +1,90 @@
+package native
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"unsafe"
+)
+
+var (
+	beginCapture     = DeclareCUDA("cudaStreamBeginCapture")
+	endCapture       = DeclareCUDA("cudaStreamEndCapture")
+	graphInstantiate = DeclareCUDA("cudaGraphInstantiateWithFlags")
+	graphDestroy     = DeclareCUDA("cudaGraphDestroy")
+	graphNodes       = DeclareCUDA("cudaGraphGetNodes")
+	nodeType         = DeclareCUDA("cudaGraphNodeGetType")
+	nodeCopy         = DeclareCUDA("cudaGraphMemcpyNodeGetParams")
+)
+
+var errInterrupted = errors.New("the capture was interrupted")
+
+// Capture records what record queues on the stream, without running it, and
+// returns an executable graph. Capture belongs to a thread, and in thread-local
+// mode it forbids nothing to the process's other threads.
+// check, which may be nil, can refuse what was recorded.
+func Capture(s *Scope, stream Ptr, record func() error, check func(c *Call, recorded Ptr) error) (graph Ptr, err error) {
+	const threadLocalMode = 1
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	c := s.Begin("capture a CUDA graph")
+	defer c.End()
+	if beginCapture.Call(c, stream, threadLocalMode); c.Failed() {
+		return 0, c.Err()
+	}
+	// Deferred, so that a panic in record does not leave the stream capturing.
+	err = errInterrupted
+	defer func() {
+		endCapture.Call(c, stream, c.Result())
+		recorded := c.Written()
+		if err == nil && check != nil && !c.Failed() {
+			err = check(c, recorded)
+		}
+		if err == nil {
+			graph = graphInstantiate.Make(c, recorded, 0)
+			err = c.Err()
+		}
+		if recorded != 0 {
+			c.Reset()
+			graphDestroy.Call(c, recorded)
+		}
+	}()
+	return 0, record()
+}
+
+// GraphReader reads recorded graphs. It keeps its memory, so that capturing again allocates nothing.
+type GraphReader struct {
+	nodes, targets []Ptr
+	count          uintptr
+	copy           struct { // cudaMemcpy3DParms
+		_  [12]uint64
+		to Ptr
+		_  [7]uint64
+	}
+	attributes PointerAttributes
+}
+
+// HostTargets returns the addresses in host memory, pinned or not, that a graph copies to. They are valid until the next call.
+func (r *GraphReader) HostTargets(c *Call, recorded Ptr) []Ptr {
+	const copyNode = 1
+	r.count, r.targets = 0, r.targets[:0]
+	if graphNodes.Of(c, recorded, nil, unsafe.Pointer(&r.count)); c.Failed() || r.count == 0 {
+		return nil
+	}
+	r.nodes = slices.Grow(r.nodes[:0], int(r.count))[:r.count]
+	graphNodes.Of(c, recorded, Data(r.nodes), unsafe.Pointer(&r.count))
+	for _, node := range r.nodes {
+		if c.Failed() {
+			return nil
+		}
+		// The runtime need not know a kind of node that only the driver makes, and no such node is a copy.
+		if int32(c.Func(nodeType.address(c), node, c.Result())) != 0 || int32(c.Written()) != copyNode {
+			continue
+		}
+		nodeCopy.Of(c, node, unsafe.Pointer(&r.copy))
+		if r.attributes.Read(c, r.copy.to); r.attributes.OnHost() {
+			r.targets = append(r.targets, r.copy.to)
+		}
+	}
+	return r.targets
+}
