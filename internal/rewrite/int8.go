@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
@@ -123,6 +124,10 @@ func (w *work) insertQDQ(g *graph, chosen map[*onnx.NodeProto]bool, ranges map[s
 				return err
 			}
 			n.proto.Input[i] = pair(v.name, scales, axis)
+			// Line 8 takes the kernel's shape from the weights only if they are an initializer.
+			if dims := v.constant.GetDims(); i == 1 && strings.HasPrefix(n.op, "Conv") && len(dims) > 2 && n.proto.Attr("kernel_shape") == nil {
+				n.proto.SetAttr(onnx.IntsAttr("kernel_shape", dims[2:]...))
+			}
 		}
 		nodes = append(nodes, n.proto)
 	}

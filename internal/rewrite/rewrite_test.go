@@ -210,6 +210,15 @@ func TestQuantize(t *testing.T) {
 	}
 }
 
+func TestAQuantizedConvolutionStatesItsKernel(t *testing.T) {
+	for _, op := range []string{"Conv", "ConvTranspose"} {
+		m := onnxtest.New().Input("x", f32, 1, 2, 5, 5).Init("w", tensor.Zeros(f32, 2, 2, 3, 1)).Node(op, "x w", "y").Output("y", f32, nil).Model()
+		got, _ := apply(t, m, rewrite.Options{Ranges: map[string]float32{"x": 1}})
+		i := slices.IndexFunc(got.Graph.Node, func(n *onnx.NodeProto) bool { return n.GetOpType() == op })
+		assert.Equal(t, []int64{3, 1}, got.Graph.Node[i].AttrInts("kernel_shape"), op)
+	}
+}
+
 func TestUnsafeOpsetIsRefused(t *testing.T) {
 	m := onnxtest.New().Opset("", 10).Input("x", f32, 2, 2).Init("s", tensor.Of([]float32{1, 0.5}, 2)).
 		Node("MatMul", "x x", "a").Node("Resize", "a s", "y").Named("shrink").Output("y", f32, 2, 1).Model()
