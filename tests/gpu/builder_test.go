@@ -255,7 +255,7 @@ func TestBuilderProgressAndCancellation(t *testing.T) {
 
 func TestBuilderTimingCache(t *testing.T) {
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
-		g.Need(t, abi.FeatureTimingCache)
+		g.NeedTimings(t)
 		b := g.Builder(t)
 		n := harness.Open(b.Parse(harness.Bytes(t, "mlp.onnx"), nil))(t)
 		var empty, filled, merged builder.TimingCache

@@ -131,6 +131,7 @@ func TestOptionsTimingCache(t *testing.T) {
 			file = kernels[0]
 		} else {
 			require.Equal(t, dir, filepath.Dir(file))
+			g.NeedTimings(t)
 			assert.Regexp(t, `^TensorrtExecutionProvider_cache_sm\d+\.timing$`, filepath.Base(file))
 			first := harness.Must(os.ReadFile(file))(t)
 			assert.Equal(t, file, use(2).TimingCache, "models share one file")

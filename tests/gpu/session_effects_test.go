@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,10 +70,10 @@ func sessionConvolutions() (model *onnxtest.Graph, in tensor.Map) {
 		}
 		return tensor.Of(values, dims...)
 	}
-	pads, kernel := onnxtest.Attr("pads", []int{1, 1, 1, 1}), onnxtest.Attr("kernel_shape", []int{3, 3})
+	pads := onnxtest.Attr("pads", []int{1, 1, 1, 1})
 	model = onnxtest.New().Input("x", tensor.TypeFloat32, 1, channels, side, side).
 		Init("v", uniform(0.1, channels, channels, 3, 3)).Init("w", uniform(0.1, channels, channels, 3, 3)).
-		Node("Conv", "x v", "a", pads, kernel).Node("Relu", "a", "b").Node("Conv", "b w", "y", pads, kernel).
+		Node("Conv", "x v", "a", pads).Node("Relu", "a", "b").Node("Conv", "b w", "y", pads).
 		Output("y", tensor.TypeFloat32, 1, channels, side, side)
 	return model, tensor.Map{"x": uniform(1, 1, channels, side, side)}
 }
@@ -106,14 +107,14 @@ func TestSessionBuildTimesFollowLevelAndTimingCache(t *testing.T) {
 	model, _ := sessionConvolutions()
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
 		g.Need(t, abi.FeatureOptimizationLevel)
-		g.Need(t, abi.FeatureTimingCache)
 		g.Builder(t) // while one is open, the sessions' builders are quick to make
-		dir := t.TempDir()
+		dir, notes := t.TempDir(), ""
 		build := func(level int) float64 {
 			o := sessionQuick(g)
 			o.Build.OptimizationLevel, o.EngineCache.Mode, o.TimingCache.Dir = &level, session.Off, dir
 			r := sessionOf(t, model.Bytes(), o).Report()
 			require.Equal(t, 1, r.Builds)
+			notes = strings.Join(r.Notes, "\n")
 			t.Logf("level %d: %.3f s", level, r.Partitions[0].BuildSeconds)
 			return r.Partitions[0].BuildSeconds
 		}
@@ -122,6 +123,8 @@ func TestSessionBuildTimesFollowLevelAndTimingCache(t *testing.T) {
 		require.NoError(t, os.RemoveAll(dir))
 		cold := build(5)
 		assert.Less(t, quick, cold, "level 0 against level 5")
+		g.NeedTimings(t)
 		assert.Less(t, build(5), cold, "with the timings against without")
+		assert.NotContains(t, notes, "without the timings")
 	})
 }

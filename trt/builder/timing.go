@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"unsafe"
 
 	"github.com/puretrt/puretrt/abi"
@@ -40,7 +41,6 @@ func (b *Builder) MergeTimingCache(cache *TimingCache, other []byte) error {
 	return b.withJob(context.Background(), op, func(j *job) error {
 		if j.cfg.TimingCache = cache; require(j.c, "TimingCache", abi.FeatureTimingCache) {
 			j.cache = j.loadCache(cache.Data, nil)
-			// Release 8.6.0 fails to combine with an empty cache.
 			if len(other) > 0 {
 				j.loadCache(other, func(ptr native.Ptr) bool { return cacheCombine.Call(j.c, j.cache, ptr, cache.IgnoreMismatch) })
 			}
@@ -75,6 +75,9 @@ func (j *job) loadCache(data []byte, use func(cache native.Ptr) bool) (ptr nativ
 	})
 	var reason *native.Error
 	switch {
+	case err != nil && j.lib.Version.Line == abi.Line8 && strings.Contains(err.Error(), "myelinCache"):
+		// The cache names their versions, and TensorRT's own message does not say that it could not ask them.
+		j.c.Abort(fmt.Errorf("%w, or cuBLAS, cuBLASLt or cuDNN 8 is missing or has changed: line 8 reads a cache only with those that wrote it", ErrTimingCache))
 	case errors.As(err, &reason):
 		reason.Op = "load it"
 		j.c.Abort(fmt.Errorf("%w: %w", ErrTimingCache, reason))

@@ -42,6 +42,19 @@ func (g *Target) Builder(t testing.TB) *builder.Builder {
 	return Open(builder.New(g.maker.Lib, nil))(t)
 }
 
+// NeedTimings skips the test if the target keeps no timings, or cannot read them back. Line 8
+// then asks cuBLAS and cuDNN for their versions, which a host with stand-ins for those cannot tell.
+func (g *Target) NeedTimings(t testing.TB) {
+	t.Helper()
+	g.Need(t, abi.FeatureTimingCache)
+	b, cache := g.Builder(t), new(builder.TimingCache)
+	require.NoError(t, b.MergeTimingCache(cache, nil))
+	if err := b.MergeTimingCache(cache, nil); err != nil {
+		require.ErrorContains(t, err, "cuDNN")
+		t.Skip("SKIPPED: this host cannot read a timing cache:", err)
+	}
+}
+
 // Plan builds a plan for the target, once for each model and configuration in a
 // run of the suite. cfg may be nil. The optimization level is 0 unless it is set, and TF32 is off.
 func (g *Target) Plan(t testing.TB, model []byte, cfg *builder.Config) []byte {
