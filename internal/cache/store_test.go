@@ -182,18 +182,20 @@ func TestSharedFileLosesNoUpdate(t *testing.T) {
 	assert.ElementsMatch(t, []byte("01234567"), read(t, path))
 }
 
-// The files of testdata/format1 are never written again: they stand for users' caches.
+// format1 is never written again: it stands for users' caches.
+const format1 = "../../tests/formats/testdata/store"
+
 func TestFormat1StillOpens(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(format1)))
 	assert.Equal(t, "a plan in format 1", hit(t, &Store{Dir: dir}, testKey(t, "fixture")))
 	assert.Equal(t, "a plan in format 1", hit(t, &Store{Dir: dir, Cipher: xorBytes(7)}, testKey(t, "fixture")))
 }
 
 func FuzzEntry(f *testing.F) {
 	s, key := &Store{Dir: f.TempDir()}, testKey(f, "fixture")
-	f.Add(read(f, filepath.Join("testdata/format1", key.FileName())), false)
-	f.Add(read(f, filepath.Join("testdata/format1", key.FileName()+encryptedExt+recordExt)), true)
+	f.Add(read(f, filepath.Join(format1, key.FileName())), false)
+	f.Add(read(f, filepath.Join(format1, key.FileName()+encryptedExt+recordExt)), true)
 	f.Fuzz(func(t *testing.T, data []byte, reseal bool) {
 		// A right header checksum lets mutations reach the code behind it.
 		if data = bytes.Clone(data); reseal && len(data) >= fixedSize {
