@@ -21,7 +21,7 @@ type Options struct {
 	// Devices are the GPUs to use. Empty means Session.Device.
 	Devices []cuda.Device
 	// Instances is how many batches each GPU has in flight, so that the copies of one
-	// overlap the computing of another. Zero means Session.Concurrency, or else 3.
+	// overlap the computing of another. Zero means Session.Concurrency, or else 4.
 	Instances int
 
 	// MaxBatch, if above 1, joins requests along the first axis of every input, up to this
@@ -73,7 +73,7 @@ type Padding struct {
 }
 
 const (
-	defaultInstances   = 3
+	defaultInstances   = 4
 	defaultMaxDelay    = 2 * time.Millisecond
 	defaultQueueLength = 1024
 )

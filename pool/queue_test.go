@@ -144,6 +144,7 @@ func TestBatchesFillUnderLoad(t *testing.T) {
 		"too few callers": {Options{MaxBatch: 256}, 64},
 	} {
 		t.Run(name, func(t *testing.T) {
+			c.options.Instances = 3 // too few for all the callers, so that requests wait
 			bubble(t, &stub{}, c.options, func(t *testing.T, p *Pool, _ func(tensor.Map)) {
 				var wg sync.WaitGroup
 				end := time.Now().Add(500 * ms)
