@@ -65,6 +65,8 @@ func TestSpellings(t *testing.T) {
 		"TRT-8205-EntropyCalibration2\na::b: 3c010204":                           Native,
 		"# mine\n\nTRT-100300-MinMaxCalibration\n a::b :0x3C010204\n":            Native,
 		"a::b\t1e0\na::b  1\n":                                                   Cache,
+		`"a::b" 1`:                                                               Cache,
+		"TRT-1\n\"a::b\": 3c010204":                                              Native,
 		`{"a::b": [-1, 0.5]}`:                                                    JSON,
 		`{"a::b": {"lowest": -1, "highest": [0], "CLS": "TensorData"}}`:          JSON,
 		`{"data": {"a::b": {"lowest": {"data": -1}, "highest": {"data": [1]}}}}`: JSON,
@@ -72,6 +74,7 @@ func TestSpellings(t *testing.T) {
 		assert.Equal(t, Table{"a::b": 1}, parsed(t, []byte(text), format), text)
 	}
 	assert.Equal(t, Table{"data": 2, "CLS": 1}, parsed(t, []byte(`{"data": {"lowest": 0, "highest": 2}, "CLS": [0, 1]}`), JSON))
+	assert.Equal(t, Table{"layer 1": 2, "layer 1.5": 3, "conv #2": 4}, parsed(t, []byte("layer 1 2\n\"layer 1.5\" 3\nconv #2 4"), Cache))
 	assert.Equal(t, Table{"x": 0}, parsed(t, []byte("TRT-1\nx: 0"), Native))
 }
 
@@ -125,6 +128,9 @@ var bad = []struct {
 	{"x 1\ny 2,5", 2, "with a point"},
 	{"x 0x1p2", 1, "with a point"},
 	{"x 1\ny", 2, "not a name and a range"},
+	{"x -1.0 2.5", 1, "more than a name and one range"},
+	{"x\t-1\t2", 1, "more than a name and one range"},
+	{"x 2.5 # was 3", 1, "more than a name and one range"},
 	{"x nan", 1, "not a finite"},
 	{"x 1e999", 1, "not a finite"},
 	{"x -2.0", 1, "calibration.json"},

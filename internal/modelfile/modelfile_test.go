@@ -136,6 +136,14 @@ func TestWrongFiles(t *testing.T) {
 	assert.ErrorContains(t, err, "folder")
 }
 
+func TestRawDataIsNotTakenForAnotherFormat(t *testing.T) {
+	for value := range 256 { // the flat corner of an 8-bit image
+		assert.NoError(t, modelfile.CheckRaw("x.dat", bytes.Repeat([]byte{byte(value)}, modelfile.HeadSize)), value)
+	}
+	assert.Error(t, modelfile.CheckRaw("x.dat", []byte("\xff\xd8\xff\x00")))
+	assert.NoError(t, modelfile.CheckRaw("x.BIN", []byte("\xff\xd8\xff\x00")))
+}
+
 func FuzzIdentify(f *testing.F) {
 	plan := fixture(f, "mlp-8.6.0-sm90.plan")[:64]
 	binary.LittleEndian.PutUint64(plan[16:], 64)
@@ -146,6 +154,10 @@ func FuzzIdentify(f *testing.F) {
 		f.Add([]byte(data))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		head := data[:min(len(data), modelfile.HeadSize)]
+		if modelfile.Recognize(head) != "" {
+			require.Error(t, modelfile.CheckRaw("x", head))
+		}
 		info, err := modelfile.IdentifyBytes(data)
 		streamed, body, streamErr := stream(data)
 		if err != nil {

@@ -176,6 +176,33 @@ func TestArchiveDamage(t *testing.T) {
 	assert.ErrorContains(t, err, "16 GiB")
 }
 
+func TestArchivesOfOtherTools(t *testing.T) {
+	var array bytes.Buffer
+	want := tensor.Of([]int8{1}, 1)
+	require.NoError(t, npy.Write(&array, want))
+	read := func(name string, method uint16) (tensor.Map, error) {
+		var buf bytes.Buffer
+		w := zip.NewWriter(&buf)
+		entry, err := w.Create("x.npy")
+		require.NoError(t, err)
+		_, err = entry.Write(array.Bytes())
+		require.NoError(t, err)
+		_, err = w.CreateRaw(&zip.FileHeader{Name: name, Method: method})
+		require.NoError(t, err)
+		require.NoError(t, w.Close())
+		return npy.ReadNPZ(bytes.NewReader(buf.Bytes()), int64(buf.Len()))
+	}
+	for _, name := range []string{".DS_Store", "sub/Thumbs.db", "__MACOSX/._x.npy", "sub/"} {
+		got, err := read(name, zip.Store)
+		require.NoError(t, err, name)
+		assert.Equal(t, tensor.Map{"x": want}, got)
+	}
+	_, err := read("archive/data.pkl", zip.Store)
+	assert.ErrorContains(t, err, "torch.save")
+	_, err = read("y.npy", 14) // LZMA
+	assert.ErrorContains(t, err, "savez_compressed")
+}
+
 func FuzzRead(f *testing.F) {
 	for _, archive := range []string{"forms.npz", "special.npz", "refused.npz"} {
 		for _, data := range entries(f, archive) {
