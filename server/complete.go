@@ -11,17 +11,14 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/cuda"
-	"github.com/puretrt/puretrt/pool"
 	"github.com/puretrt/puretrt/server/internal/wire"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
 
-// complete does everything with a model that might crash: it parses and builds it, which fills
-// the engine cache, and runs it. It works out what the config leaves open on the way.
-// isolated says that the process which is to serve the model will build nothing.
-func (r *recipe) complete(ctx context.Context, isolated bool, log *slog.Logger) error {
+// complete works out what the config leaves open. That builds the model, which fills the engine cache.
+func (r *recipe) complete(ctx context.Context, log *slog.Logger) error {
 	d, err := session.Describe(r.Path)
 	if err != nil {
 		return err
@@ -30,9 +27,6 @@ func (r *recipe) complete(ctx context.Context, isolated bool, log *slog.Logger) 
 	o, err := r.poolOptions(log)
 	if err != nil {
 		return err
-	}
-	if isolated && o.Session.EngineCache.Mode == session.Off && !r.IsPlan {
-		return errors.New("engines reach the server through the engine cache: leave trt_engine_cache_enable on, or build in process")
 	}
 	if err := r.place(d, &o.Session); err != nil {
 		return err
@@ -45,7 +39,7 @@ func (r *recipe) complete(ctx context.Context, isolated bool, log *slog.Logger) 
 			r.Profiles = r.profiles(d.Model.Inputs)
 		}
 	}
-	if err := r.examine(ctx, isolated, log); err != nil {
+	if err := r.examine(ctx, log); err != nil {
 		if len(r.Profiles) > 0 && !errors.Is(err, cuda.ErrNoGPU) {
 			return fmt.Errorf("%w (the server chose the shapes %+v: see dynamic_axis_range in docs/server.md)", err, r.Profiles[0])
 		}
@@ -53,13 +47,7 @@ func (r *recipe) complete(ctx context.Context, isolated bool, log *slog.Logger) 
 	}
 	// The CPU has no graphs to capture.
 	r.NoWarmUp = !r.OnGPU
-	err = r.rehearse(ctx, log)
-	if err != nil && !r.NoWarmUp && ctx.Err() == nil && !errors.Is(err, cuda.ErrFatal) {
-		log.Warn("the model is served without warming up, since that failed", "error", err)
-		r.NoWarmUp = true
-		return r.rehearse(ctx, log)
-	}
-	return err
+	return nil
 }
 
 func hasContextNodes(m *session.ModelDescription) bool {
@@ -189,7 +177,7 @@ func (r *recipe) profiles(inputs []tensor.Info) []trt.Profile {
 }
 
 // examine opens the model on the first device, to learn what only a session can tell.
-func (r *recipe) examine(ctx context.Context, isolated bool, log *slog.Logger) (err error) {
+func (r *recipe) examine(ctx context.Context, log *slog.Logger) (err error) {
 	o, err := r.poolOptions(log)
 	if err != nil {
 		return err
@@ -208,7 +196,7 @@ func (r *recipe) examine(ctx context.Context, isolated bool, log *slog.Logger) (
 	r.Where = report.Where()
 	for _, p := range report.Partitions {
 		r.OnGPU = r.OnGPU || p.Backend == session.BackendTensorRT
-		if p.Widens && isolated {
+		if p.Widens && o.Session.BuildInChild {
 			return fmt.Errorf("the engine for %s would have to be built while serving, as the range of a shape is unknown: "+
 				"give trt_profile_min_shapes, trt_profile_opt_shapes and trt_profile_max_shapes as parameters in config.pbtxt, or build in process", names(p.Inputs))
 		}
@@ -249,21 +237,4 @@ func (r *recipe) mostRows(profiles []trt.Profile) (rows int) {
 		}
 	}
 	return rows
-}
-
-// rehearse opens the pool as the server will, which builds for the other GPUs and runs every batch size.
-func (r *recipe) rehearse(ctx context.Context, log *slog.Logger) error {
-	if !r.OnGPU {
-		return nil
-	}
-	o, err := r.poolOptions(log)
-	if err != nil {
-		return err
-	}
-	o.Instances, o.Session.Concurrency = 1, 0
-	p, err := pool.Open(ctx, r.Path, o)
-	if err != nil {
-		return err
-	}
-	return p.Close()
 }

@@ -8,11 +8,12 @@ import (
 	"os/signal"
 
 	"github.com/puretrt/puretrt/server"
+	"github.com/puretrt/puretrt/session"
 )
 
 // Serve a model repository over HTTP until Ctrl-C.
 func Example() {
-	server.BuildMain() // first in main: models are built in a child process
+	session.BuildMain() // first in main: models are built in a child process
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 

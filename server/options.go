@@ -38,7 +38,7 @@ type Options struct {
 	Timeout time.Duration
 
 	// BuildInProcess parses and builds models in this process, which then needs no call to
-	// [BuildMain]. A model that crashes TensorRT takes the whole program with it.
+	// [session.BuildMain]. A model that crashes TensorRT takes the whole program with it.
 	BuildInProcess bool
 	// BuildTimeout bounds the building of one version of a model. Zero means an hour.
 	BuildTimeout time.Duration
@@ -54,8 +54,8 @@ func (o *Options) resolve() (r Options, err error) {
 	if r.MaxBodyBytes < 0 || r.MaxTensorBytes < 0 || r.QueueLength < 0 || r.Timeout < 0 || r.BuildTimeout < 0 {
 		return r, errors.New("a limit or a timeout is negative")
 	}
-	if !r.BuildInProcess && !buildMainCalled.Load() {
-		return r, errors.New("models are built in a child process: call server.BuildMain first in main, or set Options.BuildInProcess")
+	if err := new(session.Options).Set("build_in_child", "1"); err != nil && !r.BuildInProcess {
+		return r, errors.New("models are built in a child process: call session.BuildMain first in main, or set Options.BuildInProcess")
 	}
 	r.Settings = maps.Clone(r.Settings)
 	for key, value := range r.Settings {

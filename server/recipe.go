@@ -21,8 +21,7 @@ import (
 	"github.com/puretrt/puretrt/trt"
 )
 
-// recipe is how to serve one version of a model. It goes to the child process as JSON, and
-// comes back completed, so that both processes ask the engine cache for the same thing.
+// recipe is how to serve one version of a model.
 type recipe struct {
 	Path     string
 	Settings map[string]string
@@ -63,6 +62,10 @@ const defaultMaxRows = 32
 // newRecipe reads what the options and the config say of the version in dir.
 func newRecipe(dir string, c *config.Model, o *Options, log *slog.Logger) (r *recipe, err error) {
 	r = &recipe{Settings: map[string]string{}, Axis: [3]int64{1, 64, 512}, QueueLength: o.QueueLength, Timeout: o.Timeout}
+	if !o.BuildInProcess {
+		// Builds in processes of their own cannot crash one another, and parallelBuilds bounds them.
+		r.Settings["build_in_child"], r.Settings["trt_force_sequential_engine_build"] = "1", "0"
+	}
 	maps.Copy(r.Settings, o.Settings)
 	if o.Fallback {
 		r.Settings["fallback"] = "1"

@@ -2,7 +2,7 @@
 // version 2, which Triton's clients and KServe speak.
 //
 //	func main() {
-//		server.BuildMain()
+//		session.BuildMain()
 //		s, err := server.New("models", nil)
 //		...
 //		defer s.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,10 +13,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/pool"
 	"github.com/puretrt/puretrt/server/inference"
 	"github.com/puretrt/puretrt/server/internal/config"
 	"github.com/puretrt/puretrt/server/internal/wire"
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -41,14 +44,35 @@ func (v *version) open(c *config.Model) (err error) {
 	if v.recipe, err = newRecipe(filepath.Join(s.dir, v.model.name, v.number), c, &s.options, log); err != nil {
 		return err
 	}
-	if v.recipe, err = s.build(v.recipe, log); err != nil {
+	if err := s.build(func(ctx context.Context) error { return v.prepare(ctx, log) }); err != nil {
 		return err
 	}
+	v.config = v.describe(c)
+	v.results.New = func() any { return tensor.Map{} }
+	log.Info("loaded", "on", v.Where, "max_batch_size", v.MaxRows, "dynamic_batching", v.pool.Stats().MaxBatch > 1, "seconds", time.Since(began).Seconds())
+	return nil
+}
+
+// prepare completes the recipe, and opens the pool.
+func (v *version) prepare(ctx context.Context, log *slog.Logger) error {
+	if err := v.complete(ctx, log); err != nil {
+		return err
+	}
+	err := v.openPool(ctx, log)
+	if err != nil && !v.NoWarmUp && ctx.Err() == nil && !errors.Is(err, cuda.ErrFatal) && !errors.Is(err, session.ErrCrashed) {
+		log.Warn("the model is served without warming up, since that failed", "error", err)
+		v.NoWarmUp = true
+		return v.openPool(ctx, log)
+	}
+	return err
+}
+
+// openPool builds for any GPU that is unlike the first, and runs every batch size.
+func (v *version) openPool(ctx context.Context, log *slog.Logger) error {
 	o, err := v.poolOptions(log)
 	if err != nil {
 		return err
 	}
-	o.Session.NeverBuild = o.Session.NeverBuild || !s.options.BuildInProcess
 	o.OnBatch = v.model.metrics.observeBatch
 	if v.OnGPU {
 		if v.allocator, err = trt.NewAllocator(nil); err != nil {
@@ -56,12 +80,9 @@ func (v *version) open(c *config.Model) (err error) {
 		}
 		o.Session.Allocator = v.allocator
 	}
-	if v.pool, err = pool.Open(s.life, v.Path, o); err != nil {
+	if v.pool, err = pool.Open(ctx, v.Path, o); err != nil {
 		return errors.Join(err, v.close())
 	}
-	v.config = v.describe(c)
-	v.results.New = func() any { return tensor.Map{} }
-	log.Info("loaded", "on", v.Where, "max_batch_size", v.MaxRows, "dynamic_batching", v.pool.Stats().MaxBatch > 1, "seconds", time.Since(began).Seconds())
 	return nil
 }
 

@@ -11,21 +11,23 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/workshop"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // backend is the TensorRT and GPU of a session.
 type backend struct {
-	options Options
-	lib     *trt.Library     // nil if everything runs on the CPU
-	gpu     *cuda.Properties // nil when building without one
-	runtime *trt.Runtime     // nil when only building
+	options   Options
+	modelName string           // for messages
+	lib       *trt.Library     // nil if everything runs on the CPU
+	gpu       *cuda.Properties // nil when building without one
+	runtime   *trt.Runtime     // nil when only building
 	// ownHostCode says that plans carry host code because we build them so.
 	ownHostCode bool
 
 	making    sync.Mutex
-	made      *builder.Builder
+	made      workshop.Builder
 	noBuilder error // why lib cannot build
 
 	// mu guards all that a report reads, in steps too.
@@ -33,7 +35,9 @@ type backend struct {
 	notes []string
 }
 
-func newBackend(o Options) *backend { return &backend{options: o} }
+func newBackend(o Options, modelName string) *backend {
+	return &backend{options: o, modelName: modelName}
+}
 
 // unavailableError says that this machine cannot run TensorRT, which the fallback can make up for.
 type unavailableError struct{ error }
@@ -133,7 +137,7 @@ func (b *backend) pickLibrary(pick trt.Options) (err error) {
 }
 
 // builder returns the session's builder, which is made when it is first needed: on line 8 that takes many seconds.
-func (b *backend) builder() (_ *builder.Builder, err error) {
+func (b *backend) builder() (_ workshop.Builder, err error) {
 	b.making.Lock()
 	defer b.making.Unlock()
 	if b.noBuilder != nil {
@@ -143,6 +147,10 @@ func (b *backend) builder() (_ *builder.Builder, err error) {
 		return b.made, nil
 	}
 	o := &b.options
+	if o.BuildInChild {
+		b.made = b.childBuilder()
+		return b.made, nil
+	}
 	options := &builder.Options{Device: o.Device, Logger: o.Logger, Verbose: o.Build.DetailedLog}
 	if o.Allocator != nil {
 		// An allocator serves one target, and that is the runtime.
@@ -151,7 +159,7 @@ func (b *backend) builder() (_ *builder.Builder, err error) {
 		}
 		defer func() { err = errors.Join(err, options.Allocator.Close()) }()
 	}
-	b.made, err = builder.New(b.lib, options)
+	b.made, err = workshop.InProcess(b.lib, options)
 	return b.made, err
 }
 

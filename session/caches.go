@@ -15,6 +15,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/rewrite"
 	"github.com/puretrt/puretrt/internal/verdicts"
+	"github.com/puretrt/puretrt/internal/workshop"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/trt/builder"
 )
@@ -206,14 +207,14 @@ func (p *program) readTimings() (*builder.TimingCache, error) {
 }
 
 // saveTimings adds a build's timings to whatever the file holds by now.
-func (p *program) saveTimings(ctx context.Context, b *builder.Builder, timings *builder.TimingCache) error {
+func (p *program) saveTimings(ctx context.Context, b workshop.Builder, timings *builder.TimingCache) error {
 	if timings == nil {
 		return nil
 	}
 	err := cache.UpdateShared(ctx, p.caches.timing, func(current []byte) ([]byte, error) {
 		if len(current) > 0 {
 			// What cannot be merged is of no use to this release, and is replaced.
-			if err := b.MergeTimingCache(timings, current); err != nil && !errors.Is(err, builder.ErrTimingCache) {
+			if err := b.MergeTimingCache(ctx, timings, current); err != nil && !errors.Is(err, builder.ErrTimingCache) {
 				return nil, err
 			}
 		}

@@ -86,7 +86,7 @@ func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples
 	if c.Method == CalibrateOutputs || c.Method == "" && o.Fallback {
 		return measureOutputs(ctx, m, samples, &o)
 	}
-	b := newBackend(o)
+	b := newBackend(o, path)
 	defer func() { err = errors.Join(err, b.close()) }()
 	if err := b.start(trt.Options{Build: true}, false); err != nil {
 		return nil, err

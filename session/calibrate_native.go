@@ -23,7 +23,7 @@ func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter
 	if err != nil {
 		return nil, err
 	}
-	network, err := bld.ParseFile(m.Path, nil)
+	network, err := bld.ParseFile(ctx, m.Path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -49,10 +49,7 @@ func (b *backend) runCalibrator(ctx context.Context, m *onnx.Model, samples iter
 	var buildErr error
 	build := func() {
 		defer close(ended)
-		plan, err := bld.Build(ctx, network, cfg)
-		if buildErr = err; err == nil {
-			buildErr = plan.Close()
-		}
+		_, buildErr = network.Build(ctx, cfg)
 	}
 	finish := func() {
 		if ended != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/puretrt/puretrt/internal/cache"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/widen"
+	"github.com/puretrt/puretrt/internal/workshop"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
@@ -21,6 +22,14 @@ type buildError struct{ error }
 func (e *buildError) Error() string { return "no engine could be built: " + e.error.Error() }
 func (e *buildError) Unwrap() error { return e.error }
 
+// crashFailsBuild makes a crash a buildError, and leaves any other error as it is.
+func crashFailsBuild(err error) error {
+	if errors.Is(err, ErrCrashed) {
+		return &buildError{err}
+	}
+	return err
+}
+
 // prepared returns the step's model as the parser is to get it.
 func (st *step) prepared() (*onnx.Model, *Rewrite, error) {
 	return st.p.prepare(withoutVagueNames(st.model), len(st.p.steps) == 1)
@@ -29,18 +38,14 @@ func (st *step) prepared() (*onnx.Model, *Rewrite, error) {
 // compilation is a parsed step, which can be built with one set of profiles after another.
 type compilation struct {
 	*step
-	builder *builder.Builder
-	network *builder.Network
+	builder workshop.Builder
+	network workshop.Network
 	config  *builder.Config
 	meta    engineMeta
 }
 
-func (st *step) parse() (*compilation, error) {
+func (st *step) parse(ctx context.Context) (*compilation, error) {
 	m, rewritten, err := st.prepared()
-	if err != nil {
-		return nil, err
-	}
-	data, err := m.Marshal()
 	if err != nil {
 		return nil, err
 	}
@@ -48,16 +53,16 @@ func (st *step) parse() (*compilation, error) {
 	if c.builder, err = st.p.builder(); err != nil {
 		return nil, err
 	}
-	c.network, err = c.builder.Parse(data, st.p.parseOptions(m))
+	c.network, err = c.builder.Parse(ctx, m, st.p.parseOptions(m))
 	if _, refused := errors.AsType[*builder.ParseError](err); refused {
 		return nil, &buildError{err}
 	}
-	return c, err
+	return c, crashFailsBuild(err)
 }
 
 // build is obtain's miss. known has the profiles to widen from. The plan is nil if the build must wait for a run.
 func (st *step) build(ctx context.Context, known []widen.Profile, point widen.Profile, miss *cache.Miss, use usePlan) (plan []byte, meta engineMeta, err error) {
-	c, err := st.parse()
+	c, err := st.parse(ctx)
 	if err != nil {
 		return nil, meta, err
 	}
@@ -66,7 +71,7 @@ func (st *step) build(ctx context.Context, known []widen.Profile, point widen.Pr
 	candidates := [][]widen.Profile{nil}
 	if point != nil {
 		candidates = widen.Candidates(known, point)
-	} else if wait, err := c.chooseProfiles(); wait || err != nil {
+	} else if wait, err := c.chooseProfiles(ctx); wait || err != nil {
 		return nil, meta, err
 	}
 	reason := "the engine cache is off"
@@ -89,7 +94,7 @@ func (st *step) build(ctx context.Context, known []widen.Profile, point widen.Pr
 }
 
 // chooseProfiles takes the user's profiles, or says that the build must wait for a run.
-func (c *compilation) chooseProfiles() (wait bool, err error) {
+func (c *compilation) chooseProfiles(ctx context.Context) (wait bool, err error) {
 	p := c.p
 	varying, placeholder := map[string]bool{}, trt.Profile{}
 	c.config.Profiles = make([]trt.Profile, len(p.options.Profiles))
@@ -126,8 +131,8 @@ func (c *compilation) chooseProfiles() (wait bool, err error) {
 	if len(c.config.Profiles) == 0 {
 		c.config.Profiles = []trt.Profile{placeholder}
 	}
-	if _, err := c.builder.Settings(c.network, c.config); err != nil {
-		return false, nameOption(err)
+	if _, err := c.network.Settings(ctx, c.config); err != nil {
+		return false, crashFailsBuild(nameOption(err))
 	}
 	c.startWidening(varying)
 	return true, nil
@@ -167,22 +172,21 @@ func (c *compilation) attempt(ctx context.Context, use usePlan) (plan []byte, er
 	c.meta.Settings = nil
 	cfg.OnSettings = func(s builder.Settings) { c.meta.Settings = &s }
 	began := time.Now()
-	built, err := c.builder.Build(ctx, c.network, cfg)
+	plan, err = c.network.Build(ctx, cfg)
 	if errors.Is(err, builder.ErrTimingCache) && cfg.TimingCache != nil {
 		p.warn("building without the timings in %s: %v", p.caches.timing, err)
 		cfg.TimingCache.Data = nil
-		built, err = c.builder.Build(ctx, c.network, cfg)
+		plan, err = c.network.Build(ctx, cfg)
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return nil, err
 	case err != nil && c.meta.Settings == nil && c.meta.Widened == nil:
-		return nil, nameOption(err) // the build never began
+		return nil, crashFailsBuild(nameOption(err)) // the build never began
 	case err != nil:
 		return nil, &buildError{err}
 	}
-	plan, err = built.Bytes()
-	if err := errors.Join(err, built.Close(), p.checkUnchanged()); err != nil {
+	if err := p.checkUnchanged(); err != nil {
 		return nil, err
 	}
 	took, timings := time.Since(began), cfg.TimingCache

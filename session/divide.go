@@ -11,7 +11,6 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/internal/partition"
-	"github.com/puretrt/puretrt/internal/verdicts"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -69,9 +68,13 @@ func (p *program) divide(ctx context.Context, run, fallback bool) ([]partition.P
 		return nil, err
 	}
 
-	memo := p.openMemo()
+	memo, ask := p.openMemo(), p.askParser
+	var crashed crashes
+	if fallback {
+		ask = crashed.judge(ask)
+	}
 	options := partition.Options{
-		Judge:           p.judge(memo),
+		Judge:           p.judge(memo.Judge(ask)),
 		Infer:           memo.Infer(ort.Infer),
 		NoFallback:      !fallback,
 		MinSubgraphSize: o.Partition.MinNodes,
@@ -89,6 +92,9 @@ func (p *program) divide(ctx context.Context, run, fallback bool) ([]partition.P
 	if err != nil {
 		return nil, err
 	}
+	if crashed.doubtful {
+		return parts, nil
+	}
 	if err := memo.Save(ctx); err != nil {
 		p.warn("the partitions were not stored, so the next session must work them out again: %v", err)
 	}
@@ -96,8 +102,7 @@ func (p *program) divide(ctx context.Context, run, fallback bool) ([]partition.P
 }
 
 // judge asks the parser only what the cache cannot tell, so that a warm session needs no builder.
-func (p *program) judge(memo *verdicts.Memo) partition.Judge {
-	ask := memo.Judge(p.askParser)
+func (p *program) judge(ask partition.Judge) partition.Judge {
 	return func(ctx context.Context, candidate *onnx.Model) (partition.Verdict, error) {
 		if store := p.caches.engines; store != nil {
 			key, err := p.engineKey(candidate)
@@ -136,13 +141,9 @@ func (p *program) askParser(ctx context.Context, candidate *onnx.Model) (v parti
 	if err != nil {
 		return v, err
 	}
-	data, err := candidate.Marshal()
+	support, err := b.Supports(ctx, candidate, p.parseOptions(candidate))
 	if err != nil {
-		return v, err
-	}
-	support, err := b.Supports(data, p.parseOptions(candidate))
-	if err != nil {
-		return v, nameOption(err)
+		return v, crashFailsBuild(nameOption(err))
 	}
 	v = partition.Verdict{Supported: support.Supported, Groups: support.Groups}
 	for _, e := range support.Errors {

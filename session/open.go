@@ -85,7 +85,7 @@ func Available(opts *Options) error {
 	if err != nil {
 		return err
 	}
-	b := newBackend(o)
+	b := newBackend(o, "")
 	if err := b.start(trt.Options{}, true); err != nil {
 		return errors.Join(fmt.Errorf("TensorRT is not available: %w", err), b.close())
 	}

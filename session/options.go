@@ -37,7 +37,7 @@ type Options struct {
 	// at a time. It must belong to Device, and the caller still closes it.
 	Stream *cuda.Stream
 	// Allocator, if not nil, supplies the GPU memory that TensorRT asks for. It serves one
-	// session at a time, whose builds use a [trt.Allocator.Share] of it. The caller still closes it.
+	// session at a time, whose builds in this process use a [trt.Allocator.Share] of it. The caller still closes it.
 	Allocator *trt.Allocator
 	// Logger gets the session's and TensorRT's messages. Nil sends warnings and errors to [slog.Default].
 	Logger *slog.Logger
@@ -50,6 +50,10 @@ type Options struct {
 	AllowHostCode bool
 	// NeverBuild makes an engine that is not in the cache an error (never_build).
 	NeverBuild bool
+	// BuildInChild parses and builds in a child process (build_in_child). A crash there is an error that
+	// matches [ErrCrashed], or a case for the fallback, and the end of a context stops a build at once. It
+	// needs [BuildMain]. The child has only the plugins in Plugins, and does not use Allocator.
+	BuildInChild bool
 	// Concurrency is the most runs in flight at once; more wait their turn (concurrency). Zero means 4.
 	Concurrency int
 	// Sleep waits for the GPU without spinning, which saves CPU time and adds latency (sleep).

@@ -66,6 +66,7 @@ var typedTwins = map[string]struct {
 	"trt_engine_decryption_enable":          {"1", Options{EngineCache: EngineCacheOptions{Encrypt: true}}},
 	"trt_engine_decryption_lib_path":        {"x.so", Options{EngineCache: EngineCacheOptions{CipherLibrary: "x.so"}}},
 	"never_build":                           {"1", Options{NeverBuild: true}},
+	"build_in_child":                        {"1", Options{BuildInChild: true}},
 	"trt_timing_cache_enable":               {"0", Options{TimingCache: TimingCacheOptions{Mode: Off}}},
 	"trt_timing_cache_path":                 {"d", Options{TimingCache: TimingCacheOptions{Dir: "d"}}},
 	"trt_force_timing_cache":                {"1", Options{TimingCache: TimingCacheOptions{IgnoreMismatch: true}}},
@@ -95,6 +96,7 @@ var typedTwins = map[string]struct {
 }
 
 func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
+	BuildMain()
 	require.LessOrEqual(t, len(optionTable), 64*len(Options{}.given))
 	require.Len(t, Keys(), len(typedTwins))
 	for _, key := range Keys() {
@@ -122,6 +124,9 @@ func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
 func TestDocsListEveryKeyAndVariable(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join("..", "docs", "onnx-runtime.md"))
 	require.NoError(t, err)
+	sessions, err := os.ReadFile(filepath.Join("..", "docs", "sessions.md"))
+	require.NoError(t, err)
+	page = append(page, sessions...)
 	for _, row := range optionTable {
 		for _, name := range append([]string{row.key}, row.variables...) {
 			assert.Contains(t, string(page), "`"+name+"`")

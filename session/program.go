@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func findProgram(ctx context.Context, opts *Options, find func() (*source, error
 	if err != nil {
 		return nil, err
 	}
-	return &program{backend: newBackend(o), path: src.path, kind: KindPlan, source: src}, nil
+	return &program{backend: newBackend(o, cmp.Or(src.path, "the model")), path: src.path, kind: KindPlan, source: src}, nil
 }
 
 func (p *program) readModel() error {
@@ -87,7 +88,7 @@ func (p *program) openModel(ctx context.Context, src *source) error {
 		err = p.makeSteps(parts)
 	}
 	if err != nil {
-		return err
+		return p.suggestFallback(err)
 	}
 	for _, st := range p.steps {
 		if st.onCPU() {

@@ -196,9 +196,7 @@ func (p *Partition) describe(meta engineMeta) {
 		_ = json.Unmarshal(data, &meta) // it was just written
 	}
 	if p.Settings, p.Rewrite = meta.Settings, meta.Rewrite; p.Settings != nil {
-		for _, profile := range p.Settings.Profiles {
-			p.Profiles = append(p.Profiles, profile)
-		}
+		p.Profiles = append(p.Profiles, p.Settings.Profiles...)
 	}
 }
 

@@ -201,6 +201,9 @@ func (st *step) wrap(loaded *trt.Engine, weights func() (*onnx.Model, error)) (*
 		return nil, err
 	}
 	if weights != nil {
+		if st.p.options.BuildInChild {
+			st.p.note("a stripped engine gets its weights in this process, where the engine is, despite build_in_child")
+		}
 		if err := refit(loaded, weights); err != nil {
 			return nil, fmt.Errorf("putting the weights into a stripped engine: %w", err)
 		}

@@ -113,7 +113,10 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 	}
 	f.options.Session, f.options.Tolerance = *opts, &f.tolerance
 	if f.against == "tensorrt" || f.settings != nil {
-		f.options.Reference = &session.Options{Device: opts.Device, Plugins: opts.Plugins, Fallback: opts.Fallback, Logger: opts.Logger, Progress: opts.Progress}
+		f.options.Reference = &session.Options{
+			Device: opts.Device, Plugins: opts.Plugins, Fallback: opts.Fallback,
+			BuildInChild: opts.BuildInChild, Logger: opts.Logger, Progress: opts.Progress,
+		}
 		for _, s := range f.settings {
 			if err := f.options.Reference.Set(s[0], s[1]); err != nil {
 				return err

@@ -12,7 +12,7 @@ import (
 
 const (
 	interruptedMessage = "puretrt: interrupted"
-	// TensorRT 8 cannot cancel a build, and the others look only between steps.
+	// Loading a plan cannot be cancelled, nor can a build on line 8 unless it is in a child process.
 	interruptGrace = time.Second
 )
 

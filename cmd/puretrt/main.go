@@ -12,9 +12,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/puretrt/puretrt/session"
 )
 
 func main() {
+	session.BuildMain()
 	os.Exit(execute(interruptible(), os.Args[1:]))
 }
 

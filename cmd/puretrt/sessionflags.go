@@ -42,7 +42,7 @@ type sessionFlags struct {
 }
 
 func (f *sessionFlags) register(cmd *cobra.Command) {
-	f.given = map[string]bool{}
+	f.given, f.opts.BuildInChild = map[string]bool{}, true
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Func("set", "set an option as `KEY=VALUE` (repeatable); see 'puretrt help keys'", func(text string) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/puretrt/puretrt/internal/calibtable"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/rewrite"
+	"github.com/puretrt/puretrt/internal/workshop"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
@@ -42,12 +43,12 @@ var needs = []struct {
 	{"stripWeights", abi.FeatureWeightStripping, "drop it, or use TensorRT 10 or later"},
 }
 
-func (j *job) build(ctx context.Context) (*trt.HostMemory, error) {
+func (j *job) build(ctx context.Context) ([]byte, error) {
 	cfg, err := j.configure()
 	if err != nil {
 		return nil, err
 	}
-	b, err := builder.New(j.lib, &builder.Options{Device: cuda.Device(j.device), Logger: slog.New(j.console)})
+	b, err := j.newBuilder()
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +56,16 @@ func (j *job) build(ctx context.Context) (*trt.HostMemory, error) {
 	return plan, errors.Join(err, b.Close())
 }
 
-func (j *job) buildWith(ctx context.Context, b *builder.Builder, cfg *builder.Config) (_ *trt.HostMemory, err error) {
-	network, err := b.ParseFile(j.given["onnx"], &builder.ParseOptions{
+func (j *job) newBuilder() (workshop.Builder, error) {
+	device, logger := cuda.Device(j.device), slog.New(j.console)
+	if j.env.BuildInChild {
+		return workshop.InChild(j.lib, workshop.ChildOptions{Device: device, Logger: logger, Plugins: j.plugins, Model: j.given["onnx"]}), nil
+	}
+	return workshop.InProcess(j.lib, &builder.Options{Device: device, Logger: logger})
+}
+
+func (j *job) buildWith(ctx context.Context, b workshop.Builder, cfg *builder.Config) (_ []byte, err error) {
+	network, err := b.ParseFile(ctx, j.given["onnx"], &builder.ParseOptions{
 		StronglyTyped: j.stronglyTyped(), PluginInstanceNorm: j.has("pluginInstanceNorm"),
 		AdjustForDLA: j.has("adjustForDLA"), DLAAsymmetricQuantization: j.has("uint8AsymmetricQuantizationDLA"),
 	})
@@ -82,17 +91,16 @@ func (j *job) buildWith(ctx context.Context, b *builder.Builder, cfg *builder.Co
 		cfg.TimingCache = &builder.TimingCache{Data: timings}
 	}
 	start := time.Now()
-	plan, err := b.Build(ctx, network, cfg)
+	plan, err := network.Build(ctx, cfg)
 	if errors.Is(err, builder.ErrTimingCache) {
 		return nil, fmt.Errorf("--timingCacheFile: delete %s or name another file: %w", j.given["timingCacheFile"], err)
 	} else if err != nil {
 		return nil, err
 	}
-	j.Closers = append(j.Closers, plan)
 	j.console.info("Engine built in %.6g sec.", time.Since(start).Seconds())
-	j.console.info("Created engine with size: %.6g MiB", float64(plan.Len())/(1<<20))
+	j.console.info("Created engine with size: %.6g MiB", float64(len(plan))/(1<<20))
 	if j.has("saveEngine") {
-		if err := j.save(j.given["saveEngine"], plan); err != nil {
+		if err := j.save(j.given["saveEngine"], bytes.NewReader(plan)); err != nil {
 			return nil, fmt.Errorf("--saveEngine: %w", err)
 		}
 	}
@@ -100,7 +108,7 @@ func (j *job) buildWith(ctx context.Context, b *builder.Builder, cfg *builder.Co
 		// Another build may have added to the file meanwhile.
 		now, err := j.readTimings()
 		if err == nil && len(now) > 0 && !bytes.Equal(now, timings) {
-			err = b.MergeTimingCache(cfg.TimingCache, now)
+			err = b.MergeTimingCache(ctx, cfg.TimingCache, now)
 		}
 		return cfg.TimingCache.Data, err
 	})

@@ -25,6 +25,8 @@ type Env struct {
 	Stdout, Stderr io.Writer
 	// Library, if nil, is chosen as everywhere else.
 	Library *trt.Library
+	// BuildInChild parses and builds in a child process, which needs session.BuildMain.
+	BuildInChild bool
 	// Guard, if not nil, is given each write of a file to do.
 	Guard func(write func() error) error
 }
@@ -93,7 +95,7 @@ func (j *job) run(ctx context.Context) error {
 			return err
 		}
 	}
-	var plan *trt.HostMemory
+	var plan []byte
 	if !j.has("loadEngine") {
 		var err error
 		if plan, err = j.build(ctx); err != nil {
@@ -169,7 +171,7 @@ func (j *job) export(flag string, contents func() ([]byte, error)) error {
 }
 
 // load makes an engine of the plan or, if that is nil, of --loadEngine.
-func (j *job) load(plan *trt.HostMemory) (engine *trt.Engine, err error) {
+func (j *job) load(plan []byte) (engine *trt.Engine, err error) {
 	options := &trt.RuntimeOptions{
 		Device: cuda.Device(j.device), Logger: slog.New(j.console), LeanRuntime: j.given["leanDLLPath"],
 		AllowHostCode: j.has("versionCompatible") || plan != nil && len(j.config.EmbedPlugins) > 0,
@@ -187,7 +189,7 @@ func (j *job) load(plan *trt.HostMemory) (engine *trt.Engine, err error) {
 	j.Closers = append(j.Closers, runtime)
 	start := time.Now()
 	if plan != nil {
-		engine, err = runtime.LoadReader(io.NewSectionReader(plan, 0, plan.Len()))
+		engine, err = runtime.Load(plan)
 	} else {
 		engine, err = runtime.LoadFile(j.given["loadEngine"])
 	}

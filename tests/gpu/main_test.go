@@ -5,7 +5,11 @@ import (
 	"os"
 	"testing"
 
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tests/internal/harness"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+func TestMain(m *testing.M) {
+	session.BuildMain()
+	os.Exit(harness.Main(m))
+}

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -208,10 +209,32 @@ func TestBuilderCrashLeavesOthersServing(t *testing.T) {
 	m.expect(t, 200, `"state":"LOADING"`, "POST /v2/repository/index", "")
 	child := harness.Must(os.FindProcess(int(m.log.await(t, "child process", "crashing")["pid"].(float64))))(t)
 	require.NoError(t, child.Signal(syscall.SIGSEGV))
-	assert.ErrorContains(t, <-loaded, "crashed")
-	m.expect(t, 503, "crashed", "GET /v2/models/crashing/ready", "")
+	assert.ErrorIs(t, <-loaded, session.ErrCrashed)
+	m.expect(t, 503, "SIGSEGV", "GET /v2/models/crashing/ready", "")
 	m.expect(t, 200, `"data":[2,2]`, inferM, rowJSON(1))
 	m.expect(t, 200, "true", "GET /v2/health/ready", "")
+}
+
+func TestBuilderCrashFallsBack(t *testing.T) {
+	needFallback(t)
+	dir := t.TempDir()
+	m := mount(t, dir, server.Options{Poll: -1, Control: true, Fallback: true}, true)
+	t.Setenv(fake.EnvBuildDelay, "60000")
+	files{"m/1/model.onnx": scale(54321), "m/config.pbtxt": []byte("instance_group { gpus: 0 }")}.write(t, dir)
+	loaded := make(chan error, 1)
+	go func() { loaded <- m.Load(t.Context(), "m") }()
+	// A failed build is not cached, so each opening of the model tries again.
+	for crashed := 0; len(loaded) == 0; time.Sleep(5 * time.Millisecond) {
+		if log := m.log.String(); strings.Count(log, "building an engine") > crashed {
+			pids := regexp.MustCompile(`"pid":(\d+)`).FindAllStringSubmatch(log, -1)
+			child := harness.Must(os.FindProcess(harness.Must(strconv.Atoi(pids[crashed][1]))(t)))(t)
+			require.NoError(t, child.Signal(syscall.SIGSEGV))
+			crashed++
+		}
+	}
+	require.NoError(t, <-loaded)
+	m.log.await(t, "runs on the CPU", "SIGSEGV")
+	m.expect(t, 200, `"data":[54321,54321]`, inferM, rowJSON(1))
 }
 
 func TestFatalErrorEndsLiveness(t *testing.T) {

@@ -40,7 +40,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	server.BuildMain()
+	session.BuildMain()
 	var err error
 	if job := os.Getenv(envServe); job != "" {
 		err = serve(job)

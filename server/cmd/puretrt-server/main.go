@@ -29,7 +29,7 @@ type command struct {
 }
 
 func main() {
-	server.BuildMain()
+	session.BuildMain()
 	c, err := parse(os.Args[1:])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "puretrt-server: %v\nRun puretrt-server --help for the flags.\n", err)
