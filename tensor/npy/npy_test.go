@@ -176,6 +176,25 @@ func TestArchiveDamage(t *testing.T) {
 	assert.ErrorContains(t, err, "16 GiB")
 }
 
+func TestOneDamagedByteNeverChangesAnArray(t *testing.T) {
+	data, err := os.ReadFile("testdata/special.npz")
+	require.NoError(t, err)
+	want, err := npy.ReadNPZFile("testdata/special.npz")
+	require.NoError(t, err)
+	for i := range data {
+		for _, flip := range []byte{0x01, 0x80, 0xff} {
+			data[i] ^= flip
+			got, _ := npy.ReadNPZ(bytes.NewReader(data), int64(len(data)))
+			for name, array := range got {
+				if original, ok := want[name]; ok { // a name has no checksum
+					assert.Equal(t, original, array, "byte %d", i)
+				}
+			}
+			data[i] ^= flip
+		}
+	}
+}
+
 func TestArchivesOfOtherTools(t *testing.T) {
 	var array bytes.Buffer
 	want := tensor.Of([]int8{1}, 1)
