@@ -69,7 +69,7 @@ func (r *Runtime) useLine(plan PlanInfo) string {
 	switch line := plan.Version.Line; {
 	case line == r.lib.Version().Line:
 		return "put the folder of the release that built it first in PURETRT_LIB_PATH, or " + rebuild
-	case !slices.Contains([]abi.Line{abi.Line8, abi.Line10, abi.Line11, abi.LineRTX}, line):
+	case !slices.ContainsFunc(abi.Releases(), func(v abi.Version) bool { return v.Line == line }):
 		return fmt.Sprintf("puretrt opens no TensorRT %s, so %s", line, rebuild)
 	}
 	return fmt.Sprintf("use the release that built it (PURETRT_LINE=%s), or %s", plan.Version.Line, rebuild)
