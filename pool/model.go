@@ -16,6 +16,7 @@ import (
 // backend is a session, or a stand-in for one in tests.
 type backend interface {
 	prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error)
+	Concurrency() int
 	Close() error
 }
 

@@ -117,6 +117,8 @@ func (s *stubSession) Close() error {
 	return nil
 }
 
+func (s *stubSession) Concurrency() int { return cap(s.leases) }
+
 func (s *stubSession) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {
 	shape := shapes["x"]
 	if s.profiles != nil && !slices.ContainsFunc(s.profiles, func(p trt.Profile) bool {

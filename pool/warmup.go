@@ -2,10 +2,8 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -19,8 +17,8 @@ func (m *model) warmUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for device := range m.backends {
-		lanes := make([]*instance, m.options.Instances)
+	for device, session := range m.backends {
+		lanes := make([]*instance, min(m.options.Instances, session.Concurrency()))
 		for i := range lanes {
 			lanes[i] = m.newInstance(device)
 		}
@@ -32,7 +30,7 @@ func (m *model) warmUp(ctx context.Context) error {
 			}
 			for _, size := range m.warmSizes(r) {
 				for range 2 {
-					if lanes, err = warmLanes(ctx, lanes, r, size); err != nil {
+					if err := warmLanes(ctx, lanes, r, size); err != nil {
 						return err
 					}
 				}
@@ -55,44 +53,27 @@ func (m *model) warmSizes(r *request) (sizes []int) {
 	return slices.Compact(sizes)
 }
 
-// laneWait bounds a wait for a lane. Nothing else uses the session in warm-up, so any wait means that it has no more.
-const laneWait = 100 * time.Millisecond
-
-var errNoLane = errors.New("no lane is free")
-
 // warmLanes holds each lane until all have run, since a session hands out whichever is free.
-// It returns the instances that got one: some engines run on one lane only.
-func warmLanes(ctx context.Context, lanes []*instance, r *request, size int) ([]*instance, error) {
-	for i, x := range lanes {
-		c, err := x.rehearse(ctx, r, size, i > 0)
-		if errors.Is(err, errNoLane) {
-			return lanes[:i], nil
-		}
+func warmLanes(ctx context.Context, lanes []*instance, r *request, size int) error {
+	for _, x := range lanes {
+		c, err := x.rehearse(ctx, r, size)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		defer c.Release()
 	}
-	return lanes, nil
+	return nil
 }
 
 // rehearse runs an example, repeated to fill a batch unless size is 0. One without data is zeros.
-func (x *instance) rehearse(ctx context.Context, r *request, size int, impatient bool) (c call, err error) {
+func (x *instance) rehearse(ctx context.Context, r *request, size int) (c call, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("on GPU %d with the shapes %v: %w", x.device, x.shapes, err)
 		}
 	}()
 	x.setShapes(r.shapes, r.bucket, size)
-	wait := ctx
-	if impatient {
-		var cancel context.CancelFunc
-		wait, cancel = context.WithTimeout(ctx, laneWait)
-		defer cancel()
-	}
-	if c, err = x.lease(wait); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return nil, errNoLane
-	} else if err != nil {
+	if c, err = x.lease(ctx); err != nil {
 		return nil, err
 	}
 	if r.inputs != nil {
@@ -192,7 +173,7 @@ func (m *model) probe(ctx context.Context, x *instance, r *request) error {
 	}
 	var before []tensor.Shape
 	for _, size := range sizes {
-		c, err := x.rehearse(ctx, r, size, false)
+		c, err := x.rehearse(ctx, r, size)
 		if err != nil {
 			return err
 		}

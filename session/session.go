@@ -82,6 +82,10 @@ func (s *Session) Inputs() []tensor.Info { return cloneInfos(s.inputs) }
 // Outputs describes the outputs, in the model's order and with the types that it declares.
 func (s *Session) Outputs() []tensor.Info { return cloneInfos(s.outputs) }
 
+// Concurrency returns how many runs can be in flight at once. It is [Options.Concurrency],
+// or 1 where runs must take turns, as on the caller's stream.
+func (s *Session) Concurrency() int { return s.lanes.Limit() }
+
 func cloneInfos(infos []tensor.Info) []tensor.Info {
 	infos = slices.Clone(infos)
 	for i := range infos {

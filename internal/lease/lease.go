@@ -24,6 +24,9 @@ func New[T any](limit int, create func() T) *Pool[T] {
 	return &Pool[T]{create: create, lent: make(chan struct{}, limit)}
 }
 
+// Limit returns the most items that are lent at once.
+func (p *Pool[T]) Limit() int { return cap(p.lent) }
+
 // Enter admits a user, unless the pool is closed. Until its Leave, the user may Get and Put.
 func (p *Pool[T]) Enter() bool {
 	p.mu.Lock()

@@ -27,6 +27,7 @@ func TestOptionsCallersStream(t *testing.T) {
 		key := "user_compute_stream=" + strconv.FormatUint(uint64(stream.Handle()), 10)
 		assert.Same(t, stream, optionsFor(t, g, key).Stream)
 		s := optionsOpen(t, g, path, key, "has_user_compute_stream=1")
+		assert.Equal(t, 1, s.Concurrency())
 
 		ballast, flag := harness.Open(gpu.Allocate(16<<20))(t), harness.Open(gpu.AllocatePinned(4))(t)
 		for i := range byte(4) { // plain runs, and then graphs
