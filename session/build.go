@@ -62,7 +62,9 @@ func (p *program) buildPlan(ctx context.Context) (plan Plan, meta engineMeta, er
 	}
 	st := p.steps[0]
 	err = st.obtain(ctx, nil, func(built []byte, m engineMeta) error {
-		plan, meta = bytes.Clone(built), m
+		if plan, meta = built, m; st.report.Builds == 0 {
+			plan = bytes.Clone(built) // it is the cache's
+		}
 		st.keep(built)
 		return nil
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/puretrt/puretrt/internal/widen"
 )
 
-// usePlan takes a plan, whose bytes are valid only during the call.
+// usePlan takes a plan, whose bytes are valid only during the call if it is from the cache.
 type usePlan func(plan []byte, meta engineMeta) error
 
 // obtain gives use a plan from the cache or, failing that, a new one, which it then stores.
