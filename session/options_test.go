@@ -124,9 +124,6 @@ func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
 func TestDocsListEveryKeyAndVariable(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join("..", "docs", "onnx-runtime.md"))
 	require.NoError(t, err)
-	sessions, err := os.ReadFile(filepath.Join("..", "docs", "sessions.md"))
-	require.NoError(t, err)
-	page = append(page, sessions...)
 	for _, row := range optionTable {
 		for _, name := range append([]string{row.key}, row.variables...) {
 			assert.Contains(t, string(page), "`"+name+"`")
