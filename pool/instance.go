@@ -111,7 +111,7 @@ func (x *instance) run(b batch) error {
 	if err == nil {
 		err = x.checkOutputs()
 	}
-	report := Batch{Device: x.device, Rows: rows, Filler: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
+	report := Batch{Device: x.device, Rows: rows, FillerRows: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
 	if err == nil {
 		m.tally.add(report)
 	}

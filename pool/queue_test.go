@@ -206,7 +206,7 @@ func TestAnyTraffic(t *testing.T) {
 			NoWarmUp:  rapid.Bool().Draw(rt, "cold"),
 			Buckets:   rapid.SampledFrom([]Buckets{{}, buckets(6), buckets(1, 3, 6)}).Draw(rt, "buckets"),
 		}
-		o.OnBatch = func(b Batch) { assert.LessOrEqual(t, b.Rows+b.Filler, o.MaxBatch) }
+		o.OnBatch = func(b Batch) { assert.LessOrEqual(t, b.Rows+b.FillerRows, o.MaxBatch) }
 		arrivals := rapid.SliceOfN(rapid.Custom(func(rt *rapid.T) arrival {
 			return arrival{
 				rapid.IntRange(1, o.MaxBatch).Draw(rt, "rows"), rapid.IntRange(0, 6).Draw(rt, "length"),

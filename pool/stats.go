@@ -40,8 +40,8 @@ type Stats struct {
 // Batch describes one run of the model, for [Options.OnBatch].
 type Batch struct {
 	Device cuda.Device
-	// Rows is how many rows the requests had, and Filler how many were added. An unbatched request counts as one row.
-	Rows, Filler int
+	// Rows is how many rows the requests had, and FillerRows how many were added. An unbatched request counts as one row.
+	Rows, FillerRows int
 	// Length is the length that the requests were padded to, or 0 without buckets.
 	Length int
 	// QueueTimes has, for each request, how long it waited. The slice is valid during the call.
@@ -81,7 +81,7 @@ func (t *tally) add(b Batch) {
 	s := &t.batches
 	s.Batches++
 	s.Rows += int64(b.Rows)
-	s.FillerRows += int64(b.Filler)
+	s.FillerRows += int64(b.FillerRows)
 	s.ComputeTime += b.ComputeTime
 	for _, d := range b.QueueTimes {
 		s.QueueTime += d
