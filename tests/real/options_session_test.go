@@ -133,6 +133,21 @@ func TestOptionsCacheAndContextModelOnRTX(t *testing.T) {
 	})
 }
 
+// A newer lean runtime, which comes first for running a plan, would miss every entry.
+func TestNeverBuildPicksTheLibraryThatFilledTheCache(t *testing.T) {
+	t.Setenv("PURETRT_LINE", "")
+	if lib, err := trt.Open(&trt.Options{Build: true}); err != nil || !lib.Has(abi.FeatureBuildWithoutGPU) {
+		t.Skip("SKIPPED: needs TensorRT-RTX as the library that builds")
+	}
+	path, opts := optionsConv(1, 1).File(t), &session.Options{EngineCache: session.EngineCacheOptions{Dir: t.TempDir()}}
+	for hits := range 2 {
+		opts.NeverBuild = hits == 1
+		_, report, err := session.Build(t.Context(), path, opts)
+		require.NoError(t, err)
+		assert.Equal(t, hits, report.CacheHits)
+	}
+}
+
 func TestOptionsCalibrateThroughTheFallback(t *testing.T) {
 	if _, err := ort.Version(); err != nil {
 		t.Skipf("SKIPPED: needs ONNX Runtime: %v", err)
