@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -35,6 +36,9 @@ func TestMain(m *testing.M) {
 // rehearse runs the command on the fake libraries. Its figures mean nothing.
 func rehearse(t *testing.T, args ...string) (r report, stdout, stderr string, status int) {
 	t.Helper()
+	if testing.Short() && runtime.GOARCH != "amd64" {
+		t.Skip("SKIPPED: compiles and starts a C program, which an emulated test cannot")
+	}
 	dirs, err := fake.Build()
 	if errors.Is(err, errors.ErrUnsupported) {
 		t.Skip("SKIPPED:", err)

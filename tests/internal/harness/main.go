@@ -112,14 +112,23 @@ func firstLine(err error) string {
 	return line
 }
 
+// self starts this program again. Under an emulator only the name that it was started by does,
+// and that is made absolute before any test changes the working directory.
+var self = func() string {
+	path, err := exec.LookPath(os.Args[0])
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	if err != nil {
+		return os.Args[0]
+	}
+	return path
+}()
+
 // Child returns a command that runs the current test again in a new process, where
 // [InChild] is true, with the extra variables. Plans from [Target.Plan] are shared with it.
 func Child(t *testing.T, env ...string) *exec.Cmd {
 	t.Helper()
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
 	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run", exactly(t.Name()))
 	cmd.Env = append(append(os.Environ(), envChild+"=1"), env...)
 	return cmd

@@ -81,10 +81,6 @@ func runShards() int {
 }
 
 func shardCommand(args ...string) *exec.Cmd {
-	self, err := os.Executable()
-	if err != nil {
-		self = os.Args[0]
-	}
 	cmd := exec.Command(self, args...)
 	cmd.Env = append(os.Environ(), envShard+"=1")
 	return cmd
