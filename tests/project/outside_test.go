@@ -28,7 +28,7 @@ func publish(t *testing.T) (commit string, env []string) {
 		}, args...)...)
 	}
 	run(t, repo, env, "git", "init", "--quiet")
-	git("add", ".")
+	git("-c", "core.excludesFile="+filepath.Join(tree, ".git", "info", "exclude"), "add", ".") // what this checkout alone ignores
 	git("commit", "--quiet", "--message=Snapshot")
 
 	downloaded := filepath.Join(run(t, root, nil, "go", "env", "GOMODCACHE"), "cache", "download")
