@@ -112,18 +112,15 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 	if err != nil {
 		return err
 	}
-	// The first bytes count too, so that a renamed array's header is never taken for raw data.
-	ext := strings.ToLower(filepath.Ext(path))
-	if ext == ".npz" || bytes.HasPrefix(data, []byte("PK\x03\x04")) {
-		return r.addArchive(input, data)
-	}
 	var t tensor.Tensor
 	var name string
 	raw := false
-	switch {
-	case ext == ".npy", bytes.HasPrefix(data, []byte("\x93NUMPY")):
+	switch tensorFormat(path, data) {
+	case ".npz":
+		return r.addArchive(input, data)
+	case ".npy":
 		t, err = npy.Read(bytes.NewReader(data))
-	case ext == ".pb":
+	case ".pb":
 		name, t, err = session.ParseTensorProto(data)
 	default:
 		raw = true
@@ -144,13 +141,26 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 	return r.add(*input, t)
 }
 
+// tensorFormat returns the extension that a file is read by. Its first bytes count
+// too, so that a renamed array's header is never taken for raw data.
+func tensorFormat(path string, head []byte) string {
+	ext := strings.ToLower(filepath.Ext(path))
+	switch {
+	case ext == ".npz", bytes.HasPrefix(head, []byte("PK\x03\x04")):
+		return ".npz"
+	case bytes.HasPrefix(head, []byte("\x93NUMPY")):
+		return ".npy"
+	}
+	return ext
+}
+
 const maxTensorFile = 16 << 30
 
 // readTensorFile refuses, before reading it, a file that would otherwise be taken for raw data.
 func readTensorFile(path string) ([]byte, error) {
 	return readfile.Checked(path, maxTensorFile, func(head []byte) error {
-		switch ext := strings.ToLower(filepath.Ext(path)); {
-		case ext == ".npy", ext == ".npz", bytes.HasPrefix(head, []byte("PK\x03\x04")), bytes.HasPrefix(head, []byte("\x93NUMPY")):
+		switch ext := tensorFormat(path, head); {
+		case ext == ".npy", ext == ".npz":
 			return nil
 		case ext == ".pb" && len(head) == 0:
 			return errors.New("it is empty: save or copy it again")
