@@ -24,12 +24,9 @@ import (
 // under runs the command with a shell's ulimit, such as "-d 1000".
 func (m *machine) under(limit string, args ...string) result {
 	m.t.Helper()
-	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(m.t.Context(), "/bin/sh", append([]string{"-c", "trap '' XFSZ; ulimit " + limit + ` && exec "$0" "$@"`, executable}, args...)...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = m.dir, m.env, &stdout, &stderr
-	err := cmd.Run()
-	require.NotNil(m.t, cmd.ProcessState, "%v", err)
-	return result{m.t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	cmd.Dir, cmd.Env = m.dir, m.env
+	return m.finish(cmd, args)
 }
 
 func TestLimitsHoldUnderACapOnMemory(t *testing.T) {

@@ -152,8 +152,13 @@ type result struct {
 
 func (m *machine) run(args ...string) result {
 	m.t.Helper()
+	return m.finish(m.command(args...), args)
+}
+
+// finish runs cmd, which gives the command args.
+func (m *machine) finish(cmd *exec.Cmd, args []string) result {
+	m.t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := m.command(args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	require.NotNil(m.t, cmd.ProcessState, "%v", err)
