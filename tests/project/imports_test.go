@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/tests/internal/sources"
 )
 
 // A package imports only from its own layer and those before it. One that is not listed is in its
@@ -56,7 +58,7 @@ type pkg struct {
 // packages returns the module's packages by their path in it, and all that they link by import path.
 func packages(t *testing.T, env []string, flags ...string) (own, all map[string]pkg) {
 	t.Helper()
-	watchSources(t)
+	sources.Watch(t, root)
 	out := run(t, root, env, slices.Concat([]string{"go", "list", "-e", "-deps", "-json=ImportPath,Module,Imports,Deps,CgoFiles"}, flags, []string{"./..."})...)
 	own, all = map[string]pkg{}, map[string]pkg{}
 	for d := json.NewDecoder(strings.NewReader(out)); d.More(); {

@@ -10,12 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/tests/internal/fake"
+	"github.com/puretrt/puretrt/tests/internal/sources"
 )
 
 // The low-level API has no fallback, so without a GPU the example's own tests never reach its bindings,
 // snapshot or budget. They do on the fake libraries, which the examples' module cannot import.
 func TestLowLevelExampleOnTheFakes(t *testing.T) {
-	watchSources(t)
+	sources.Watch(t, root)
 	suite := filepath.Join(t.TempDir(), "lowlevel.test")
 	run(t, filepath.Join(root, "examples"), nil, "go", "test", "-c", "-o", suite, "./lowlevel")
 	dirs, err := fake.Build()

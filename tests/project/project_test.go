@@ -4,10 +4,8 @@ package project_test
 
 import (
 	"bytes"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -33,18 +31,6 @@ func run(t *testing.T, dir string, env []string, command ...string) string {
 	out, err := cmd.Output()
 	require.NoError(t, err, "%s\n%s%s", strings.Join(command, " "), out, &stderr)
 	return strings.TrimSpace(string(out))
-}
-
-// watchSources looks at every file. go test caches results by those, and cannot see what the go command reads.
-func watchSources(t *testing.T) {
-	t.Helper()
-	require.NoError(t, filepath.WalkDir(root, func(path string, e fs.DirEntry, err error) error {
-		if err == nil && e.IsDir() && path != root && e.Name()[0] == '.' {
-			return filepath.SkipDir
-		}
-		_, _ = os.Stat(path)
-		return nil
-	}))
 }
 
 // within reports whether path is the package dir or lies below it.

@@ -17,6 +17,8 @@ import (
 	"github.com/yuin/goldmark/ast"
 	"github.com/yuin/goldmark/extension"
 	"github.com/yuin/goldmark/text"
+
+	"github.com/puretrt/puretrt/tests/internal/sources"
 )
 
 const (
@@ -99,14 +101,7 @@ func goCommand(t *testing.T, dir string, args ...string) []byte {
 	if testing.Short() {
 		t.Skip("SKIPPED: -short leaves out the tests that run the go command")
 	}
-	// go test caches results by the files that a test looks at, and cannot see what the go command reads.
-	require.NoError(t, filepath.WalkDir(root, func(path string, e fs.DirEntry, err error) error {
-		if err == nil && e.IsDir() && path != root && e.Name()[0] == '.' {
-			return filepath.SkipDir
-		}
-		_, _ = os.Stat(path)
-		return nil
-	}))
+	sources.Watch(t, root)
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir, cmd.Env = filepath.Join(root, dir), append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 	var stderr bytes.Buffer
