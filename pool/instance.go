@@ -11,11 +11,12 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// instance runs one batch at a time on a lane of a session. Its fields after backend are reused between batches.
+// instance runs one batch at a time on a lane of a session. Its fields after turns are reused between batches.
 type instance struct {
 	model   *model
 	device  cuda.Device
 	backend backend
+	turns   turns // those of its GPU
 
 	shapes  map[string]tensor.Shape
 	starts  []int // each request's first row, and then the filler's
@@ -105,8 +106,7 @@ func (x *instance) run(b batch) error {
 	c, err := x.lease(ctx)
 	if err == nil {
 		defer c.Release()
-		x.gather(b)
-		err = x.compute(ctx, c)
+		err = x.fillAndCompute(ctx, c, b)
 	}
 	if err == nil {
 		err = x.checkOutputs()
@@ -160,6 +160,15 @@ func (x *instance) lease(ctx context.Context) (call, error) {
 	return c, nil
 }
 
+func (x *instance) fillAndCompute(ctx context.Context, c call, b batch) error {
+	f := x.newFeed(c, len(b))
+	if x.gather(b, f); f.finish() {
+		x.turns <- struct{}{}
+		defer func() { <-x.turns }()
+	}
+	return x.compute(ctx, c)
+}
+
 func (x *instance) compute(ctx context.Context, c call) (err error) {
 	if err := c.Run(ctx); err != nil {
 		return err
@@ -209,15 +218,19 @@ func (x *instance) rows(data []byte, from, to int) []byte {
 	return data[from*row : to*row]
 }
 
+func (x *instance) inputBytes() (n int) {
+	for _, data := range x.inputs {
+		n += len(data)
+	}
+	return n
+}
+
 // gather copies the requests into the lane. The rows of a caller who has just left become zeros.
 // Filler repeats the first row, which the model cannot object to more than it does to the batch.
-func (x *instance) gather(requests []*request) {
-	bytes := 0
-	for _, data := range x.inputs {
-		bytes += len(data)
-	}
-	rows, rowBytes := x.starts[len(requests)], bytes/x.size
+func (x *instance) gather(requests []*request, f *feed) {
+	rows, rowBytes := x.starts[len(requests)], x.inputBytes()/x.size
 	spread(len(requests), rows*rowBytes, func(n int) {
+		defer f.add(n)
 		r := requests[n]
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -129,5 +129,11 @@ func (s sessionBackend) prepare(ctx context.Context, shapes map[string]tensor.Sh
 	if err != nil {
 		return nil, err
 	}
-	return c, nil
+	return sessionCall{c}, nil
+}
+
+type sessionCall struct{ *session.Call }
+
+func (c sessionCall) sendAhead(name string, n int) bool {
+	return runner.ContextOf(c.Call).SendAhead(name, int64(n))
 }

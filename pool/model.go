@@ -23,6 +23,8 @@ type backend interface {
 // call is a leased lane.
 type call interface {
 	Input(name string) ([]byte, error)
+	// sendAhead starts to upload the first n bytes of an input, which are final. It is false for an input that is not sent so.
+	sendAhead(name string, n int) bool
 	Run(ctx context.Context) error
 	Output(name string) ([]byte, tensor.Shape, error)
 	Release()
@@ -87,8 +89,10 @@ func (m *model) start(ctx context.Context) error {
 	var slots [][]*slot
 	m.queue, slots = newQueue(&m.layout, &m.options)
 	for device := range slots {
+		turns := newTurns(m.options.Instances)
 		for _, s := range slots[device] {
 			x := m.newInstance(device)
+			x.turns = turns
 			m.workers.Go(func() { x.serve(s) })
 		}
 	}

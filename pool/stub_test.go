@@ -37,6 +37,9 @@ type stub struct {
 	mu     sync.Mutex
 	shapes []tensor.Shape // of the runs
 	open   int
+	pieces int // that were sent ahead
+	// running counts the runs in progress, and together the most that there were.
+	running, together int
 }
 
 var (
@@ -140,7 +143,16 @@ func (s *stubSession) prepare(ctx context.Context, shapes map[string]tensor.Shap
 type stubCall struct {
 	session *stubSession
 	x       tensor.Tensor
+	sent    []byte // what the GPU has of x already
 	outputs tensor.Map
+}
+
+func (c *stubCall) sendAhead(_ string, n int) bool {
+	c.sent = append(c.sent, c.x.Bytes()[len(c.sent):n]...)
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	c.session.pieces++
+	return true
 }
 
 func (c *stubCall) Input(string) ([]byte, error) { return c.x.Bytes(), nil }
@@ -158,8 +170,14 @@ func (c *stubCall) Run(context.Context) error {
 	s := c.session
 	s.mu.Lock()
 	s.shapes = append(s.shapes, c.x.Shape())
+	s.running++
+	s.together = max(s.together, s.running)
 	s.mu.Unlock()
 	time.Sleep(s.delay)
+	s.mu.Lock()
+	s.running--
+	s.mu.Unlock()
+	copy(c.x.Bytes(), c.sent)
 	switch x := values(c.x); {
 	case slices.Contains(x, lethal):
 		return fmt.Errorf("illegal address: %w", cuda.ErrFatal)

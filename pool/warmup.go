@@ -78,7 +78,7 @@ func (x *instance) rehearse(ctx context.Context, r *request, size int) (c call, 
 	}
 	if r.inputs != nil {
 		x.starts = append(x.starts[:0], 0, 1)
-		x.gather([]*request{r})
+		x.gather([]*request{r}, nil)
 	} else {
 		for _, data := range x.inputs {
 			clear(data)

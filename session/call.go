@@ -34,6 +34,8 @@ type Call struct {
 	in, out   tensor.Map // the tensors that are in Go memory
 }
 
+func init() { runner.ContextOf = func(call any) *runner.Context { return call.(*Call).context } }
+
 // Prepare waits for its turn, and returns a call for inputs of these shapes. The caller
 // must release it. Errors are those of [Session.Run], though some come only from [Call.Run].
 func (s *Session) Prepare(ctx context.Context, shapes map[string]tensor.Shape) (c *Call, err error) {

@@ -141,7 +141,7 @@ func (b *Bindings) withDeviceTensor(op, name string, fn func(c *native.Call, s *
 }
 
 func (b *bindings) attach(s *slot, r region) (Buffer, error) {
-	s.explicit, s.staged, s.viewed, s.uploaded = true, false, false, false
+	s.explicit, s.staged, s.viewed, s.sent = true, false, false, 0
 	b.ran = b.ran && s.Input
 	err := b.replace(&s.device, r)
 	return b.buffer(s), err

@@ -13,18 +13,15 @@ type steps struct {
 	valid bool
 	// plain does the work and waits; replay launches the graph and waits; spare is for other streams.
 	plain, replay, spare []native.Step
+	// whole is room for any of those behind the uploads of large inputs.
+	whole []native.Step
 }
 
 // forgetSteps is called on every change that a run's steps or any graph of it depend on.
 func (b *bindings) forgetSteps() {
-	b.forgetOwnSteps()
-	b.outdateCaptures()
-}
-
-// forgetOwnSteps is enough for a change in when an input is uploaded, since the caller's graphs upload them all.
-func (b *bindings) forgetOwnSteps() {
 	b.steps.valid = false
 	b.dropGraph()
+	b.outdateCaptures()
 }
 
 // Run uploads the staged inputs, runs the engine, downloads the staged outputs and
@@ -75,12 +72,12 @@ func (b *bindings) run(c *native.Call) error {
 	}
 	if b.graph.exec == 0 {
 		b.lendAuxStreams(c, stream)
-		return b.finishPlain(c, b.steps.plain)
+		return b.finishPlain(c, b.afterUploads(c, b.steps.plain, stream))
 	}
 	b.graph.launches++
 	b.graph.stats.Replays++
 	b.graph.stats.Runs++
-	return runSteps(c, b.steps.replay)
+	return runSteps(c, b.afterUploads(c, b.steps.replay, stream))
 }
 
 func (b *bindings) finishPlain(c *native.Call, steps []native.Step) error {
@@ -136,10 +133,10 @@ func (b *bindings) prepare(c *native.Call, stageOutputs, inferShapes bool) error
 }
 
 // work adds the steps of a run, but for the downloads whose size is not yet known.
-// With uploadAll it includes the uploads that Write has made already.
+// With uploadAll it includes the inputs that are otherwise sent apart, as the caller's graphs must.
 func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr, uploadAll bool) []native.Step {
 	for _, s := range b.slots {
-		if s.Input && (uploadAll || !s.uploaded) {
+		if s.Input && (uploadAll || !b.sendsApart(s)) {
 			steps = b.move(c, steps, s, stream)
 		}
 	}
@@ -176,7 +173,11 @@ func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) er
 	}
 	b.lendAuxStreams(c, stream)
 	b.steps.spare = b.work(c, b.steps.spare[:0], stream, uploadAll)
-	if err := runSteps(c, b.steps.spare); err != nil {
+	steps := b.steps.spare
+	if !uploadAll {
+		steps = b.afterUploads(c, steps, stream)
+	}
+	if err := runSteps(c, steps); err != nil {
 		return err
 	}
 	b.steps.spare = b.steps.spare[:0]

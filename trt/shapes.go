@@ -80,7 +80,7 @@ func (b *bindings) setShape(c *native.Call, s *slot, shape tensor.Shape) error {
 	}
 	b.forgetSteps()
 	b.measured, b.inferred = false, false
-	s.filled, s.uploaded, s.dims.Rank = false, false, -1
+	s.filled, s.sent, s.dims.Rank = false, 0, -1
 	dims := native.DimsOf(shape)
 	if s.Shape.Len() < 0 && !contextSetShape.Call(c, b.context.Ptr, s.Name, dims) {
 		return c.Fail(fmt.Errorf("%w: TensorRT refuses shape %v for %q", ErrInput, slices.Clone(shape), s.Name))

@@ -78,8 +78,9 @@ type slot struct {
 
 	// filled says that a staged input has data for its shape; viewed, that the caller writes it in place.
 	filled, viewed bool
-	// uploaded says that Write has sent the staged data already; uploading, that nobody has waited for that.
-	uploaded, uploading bool
+	// sent is how many bytes of the staged data were sent ahead of a run; uploading, that nobody has waited for them.
+	sent      int64
+	uploading bool
 	// values are those of a shape tensor, as TensorRT last saw them.
 	values []byte
 

@@ -8,10 +8,6 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// An input of several chunks is sent chunk by chunk as it is written, so that
-// the bus works while the CPU copies.
-const uploadChunk = 1 << 20
-
 // Write sets an input's shape and data, which it copies. The type must be the
 // input's own, except that an int32 input takes int64 data whose values fit.
 // Row-major data is reordered for an input in another format.
@@ -81,18 +77,14 @@ func (b *bindings) write(c *native.Call, s *slot, data []byte) error {
 	if s.readOnHost() && !bytes.Equal(data, s.values) {
 		b.outdateCaptures()
 	}
-	early := s.size >= 2*uploadChunk && !s.viewed && !s.explicit && !b.inPlace(s)
-	if early != s.uploaded {
-		s.uploaded = early
-		b.forgetOwnSteps()
-	}
-	if !early {
+	if s.sent = 0; s.viewed || !b.sendsApart(s) {
 		copy(s.host.host, data)
-	}
-	for at := int64(0); early && at < s.size; at += uploadChunk {
-		n := copy(s.host.host[at:], data[at:min(at+uploadChunk, s.size)])
-		s.uploading = true
-		native.MemcpyAsync.Call(c, s.device.handle.Ptr+uintptr(at), s.host.hostAddress()+uintptr(at), uintptr(n), native.CopyToDevice, b.stream.Ptr)
+	} else {
+		for at := int64(0); at < s.size; at += uploadChunk {
+			end := min(at+uploadChunk, s.size)
+			copy(s.host.host[at:], data[at:end])
+			b.sendAhead(c, s, end)
+		}
 	}
 	s.filled = !c.Failed()
 	return nil
@@ -196,9 +188,6 @@ func (b *Bindings) Host(name string) (data []byte, err error) {
 
 // view stages a tensor for access in place.
 func (b *bindings) view(s *slot) error {
-	if s.viewed = true; s.uploaded {
-		s.uploaded = false
-		b.forgetOwnSteps()
-	}
+	s.viewed, s.sent = true, 0
 	return b.openHost(s)
 }

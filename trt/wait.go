@@ -79,7 +79,7 @@ func (b *bindings) settle() error {
 	return err
 }
 
-// takeUploads reports whether Write has uploads on the bindings' stream, which the caller then waits for.
+// takeUploads reports whether inputs were sent ahead on the bindings' stream, which the caller then waits for.
 func (b *bindings) takeUploads() (found bool) {
 	for _, s := range b.slots {
 		found, s.uploading = found || s.uploading, false

@@ -1,7 +1,7 @@
 package native
 
-// Package trt sets these when it is initialised, so that trt/builder can use
-// them although trt does not export them.
+// Package trt sets these when it is initialised, so that the module's other packages
+// can use them although trt does not export them.
 var (
 	// NewHostMemory takes over an IHostMemory that c has just returned, and gives a
 	// *trt.HostMemory. It retains parent, which owns the scope.
@@ -9,6 +9,9 @@ var (
 	// ChangeEngine runs change while no execution context of a *trt.Engine is being
 	// made, and then marks the CUDA graphs that were captured from it as stale.
 	ChangeEngine func(engine any, change func() error) error
+	// SendAhead starts to upload the first n bytes of an input that is being filled in place in a
+	// *trt.Bindings, and reports whether that input is sent so. They must not change before the run.
+	SendAhead func(bindings any, name string, n int64) bool
 	// SetBuilderAllocator attaches a *trt.Allocator, which may be nil, to a builder through its method set.
 	SetBuilderAllocator func(c *Call, builder *Handle, set Fn1[Void, Ptr], allocator any) error
 )

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -22,6 +23,15 @@ type Context struct {
 
 	counted trt.Stats
 	scratch tensor.Tensor // for a change of type
+}
+
+// ContextOf returns the context in whose memory a *session.Call is filled, or nil.
+// Package session sets it, so that the pool can use what session does not export.
+var ContextOf func(call any) *Context
+
+// SendAhead is [native.SendAhead]. A nil context sends nothing.
+func (x *Context) SendAhead(name string, n int64) bool {
+	return x != nil && native.SendAhead(x.Bindings, name, n)
 }
 
 // Run runs the engine on its inputs, which it takes by name from inputs, and puts its
