@@ -29,7 +29,7 @@ func detr(t *testing.T) string {
 func corners(r image.Rectangle) []int { return []int{r.Min.X, r.Min.Y, r.Max.X, r.Max.Y} }
 
 // The objects are those that DetrForObjectDetection of transformers 5.17 finds, on PyTorch.
-// The photographs differ in shape, so on a GPU the second needs a wider engine.
+// The photographs differ in shape, and on a GPU share one engine.
 func TestObjects(t *testing.T) {
 	need.Backend(t)
 	dir := detr(t)
@@ -81,9 +81,9 @@ func TestPreprocessingIsTheReference(t *testing.T) {
 	}
 }
 
-func TestTheLongSideIsBounded(t *testing.T) {
+func TestTheSidesStayWithinTheProfile(t *testing.T) {
 	assert.Equal(t, tensor.Shape{1, 3, 1333, 133}, preprocess(image.NewGray(image.Rect(0, 0, 10, 100))).Shape())
-	assert.Equal(t, tensor.Shape{1, 3, 1, 1333}, preprocess(image.NewGray(image.Rect(0, 0, 4000, 1))).Shape())
+	assert.Equal(t, tensor.Shape{1, 3, 32, 1333}, preprocess(image.NewGray(image.Rect(0, 0, 4000, 1))).Shape())
 }
 
 func TestDecode(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/puretrt/puretrt/examples/internal/vision"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
 )
 
 // These are from the preprocessor_config.json of facebook/detr-resnet-50.
@@ -19,6 +20,16 @@ const (
 	shortSide = 800
 	longSide  = 1333 // at most
 )
+
+// thinnest is the least that a side is scaled to: one cell of the model's grid.
+const thinnest = 32
+
+// shapes are all that preprocess gives. With them as its profile, one engine takes every photograph.
+var shapes = trt.Range{
+	Min: tensor.Shape{1, 3, thinnest, thinnest},
+	Opt: tensor.Shape{1, 3, shortSide, shortSide * 4 / 3},
+	Max: tensor.Shape{1, 3, longSide, longSide},
+}
 
 type object struct {
 	class       int
@@ -36,7 +47,7 @@ func preprocess(photo image.Image) tensor.Tensor {
 	} else {
 		size = size.Mul(longSide).Div(long)
 	}
-	scaled := image.NewRGBA(image.Rect(0, 0, max(size.X, 1), max(size.Y, 1)))
+	scaled := image.NewRGBA(image.Rect(0, 0, max(size.X, thinnest), max(size.Y, thinnest)))
 	draw.BiLinear.Scale(scaled, scaled.Bounds(), photo, photo.Bounds(), draw.Src, nil)
 	return vision.Pixels(scaled)
 }

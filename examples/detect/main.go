@@ -19,6 +19,7 @@ import (
 	"github.com/puretrt/puretrt/examples/internal/vision"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
 )
 
 func main() {
@@ -50,9 +51,10 @@ func run(ctx context.Context, w io.Writer, dir, in, out string, threshold float6
 		return nil, "", err
 	}
 
-	// The model's height and width are dynamic. With no profile given, the session builds an engine
-	// for the first shape that it meets, and a wider one when a photograph falls outside.
-	s, err := session.Open(ctx, filepath.Join(dir, "model.onnx"), &session.Options{Fallback: true})
+	s, err := session.Open(ctx, filepath.Join(dir, "model.onnx"), &session.Options{
+		Fallback: true,
+		Profiles: []trt.Profile{{"pixel_values": shapes}},
+	})
 	if err != nil {
 		return nil, "", err
 	}
