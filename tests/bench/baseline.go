@@ -147,7 +147,7 @@ func (c *child) verify(lanes int, s sample) error {
 
 // caller times one of the child's loops.
 func (c *child) caller(loop string, s sample) *caller {
-	return &caller{name: c.name + ", " + loop, round: func(warm, runs int) ([]time.Duration, error) {
+	return &caller{name: c.name + ", " + loop, turn: func(warm, runs int) ([]time.Duration, error) {
 		numbers, err := c.ask(loop, warm, runs)
 		if err != nil {
 			return nil, err

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -20,8 +19,8 @@ import (
 // caller is one way to run a plan.
 type caller struct {
 	name string
-	// round makes warm runs and then timed ones, and checks the result.
-	round func(warm, runs int) ([]time.Duration, error)
+	// turn makes warm runs and then timed ones, and checks the result.
+	turn func(warm, runs int) ([]time.Duration, error)
 	// run is one inference. Only callers in this process have it.
 	run   func() error
 	times []time.Duration
@@ -44,13 +43,17 @@ func timeRuns(runs int, run func() error) ([]time.Duration, error) {
 	return times, nil
 }
 
-// interleave gives each caller a turn in each round, with a different one going first.
+// turns is how many parts a caller's round is cut into. These loops are bound by the CPU, whose speed on a
+// shared host shifts by a quarter within a second, so long turns would favour one caller or another.
+const turns = 10
+
+// interleave gives each caller its runs of each round in short turns, with a different one going first.
 func (b *bench) interleave(runs int, callers ...*caller) error {
-	for round := range b.Rounds {
+	runs = (runs + turns - 1) / turns
+	for turn := range b.Rounds * turns {
 		for i := range callers {
-			c := callers[(round+i)%len(callers)]
-			runtime.GC()
-			times, err := c.round(runs/10+5, runs)
+			c := callers[(turn+i)%len(callers)]
+			times, err := c.turn(runs/2+5, runs)
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
@@ -126,7 +129,7 @@ func bindingsCaller(ctx context.Context, engine *trt.Engine, s sample, open *clo
 		}
 		return timeRuns(runs, run)
 	}
-	return &caller{name: "Bindings.Run", run: run, round: func(warm, runs int) ([]time.Duration, error) {
+	return &caller{name: "Bindings.Run", run: run, turn: func(warm, runs int) ([]time.Duration, error) {
 		// Warming up on other data shows that the timed runs move theirs both ways.
 		if _, err := fillAndRun(func(host, _ []byte) { clear(host) }, warm); err != nil {
 			return nil, err

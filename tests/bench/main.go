@@ -8,7 +8,7 @@
 // folder that tests/models/make.py fills. The Python row needs the lean runtime of line 10, and a Python
 // that can import the package tensorrt-lean-cu13-bindings. A row that lacks something is listed as skipped.
 //
-// The callers of a row take turns in rounds, and each round's result is checked against a reference.
+// The callers of a row take turns in rounds, and each turn's result is checked against a reference.
 // A wrong result or any other failure gives exit status 1. A missed target does not.
 package main
 
@@ -100,8 +100,8 @@ func parseFlags() *bench {
 	f.BoolVar(&b.buildOnly, "build-only", false, "build the missing plans, and measure nothing")
 	f.IntVar(&b.jobs, "jobs", min(runtime.NumCPU(), 6), "how many plans to build at once")
 	f.IntVar(&b.Level, "level", 3, "the builder's optimization level")
-	f.IntVar(&b.Rounds, "rounds", 5, "how many turns each caller takes")
-	f.IntVar(&b.Runs, "runs", 1000, "inferences in a turn; a fifth as many for MiniLM and ResNet-50")
+	f.IntVar(&b.Rounds, "rounds", 5, "how many rounds the callers take turns in")
+	f.IntVar(&b.Runs, "runs", 1000, "inferences of each caller in a round; a fifth as many for MiniLM and ResNet-50")
 	f.IntVar(&b.MaxBatch, "max-batch", 128, "the largest batch of the throughput rows")
 	f.IntVar(&b.Clients, "clients", 256, "goroutines that send requests to the pool")
 	f.DurationVar(&b.Duration, "duration", 500*time.Millisecond, "the length of a turn in the throughput rows")

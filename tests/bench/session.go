@@ -27,7 +27,7 @@ func sessionCallers(ctx context.Context, p *plan, open *closers) (runInto, run *
 	}
 	in, out := p.sample.inputs, tensor.Map{}
 	newCaller := func(name string, run func() error) *caller {
-		return &caller{name: name, run: run, round: func(warm, runs int) ([]time.Duration, error) {
+		return &caller{name: name, run: run, turn: func(warm, runs int) ([]time.Duration, error) {
 			in = blank
 			if _, err := timeRuns(warm, run); err != nil {
 				return nil, err
