@@ -260,6 +260,9 @@ func TestBuilderTimingCache(t *testing.T) {
 		n := harness.Open(b.Parse(harness.Bytes(t, "mlp.onnx"), nil))(t)
 		var empty, filled, merged builder.TimingCache
 		require.NoError(t, b.MergeTimingCache(&empty, nil))
+		require.NoError(t, b.MergeTimingCache(&merged, empty.Data))
+		require.NoError(t, b.MergeTimingCache(&merged, empty.Data))
+		assert.Len(t, merged.Data, len(empty.Data))
 		// Level 0 measures nothing.
 		harness.Open(b.Build(t.Context(), n, &builder.Config{TimingCache: &filled}))(t)
 		assert.Greater(t, len(filled.Data), len(empty.Data))
