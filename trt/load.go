@@ -174,7 +174,7 @@ func (r *Runtime) load(op string, open func() (source, error)) (engine *Engine, 
 		c.Reset()
 		if engine, err = r.newEngine(c, ptr); err == nil {
 			engine.metadata, engine.builtOn = plan.Metadata, plan.Version.Line
-			engine.mayBeLean = !r.runsItself(plan) || r.lib.File().Flavor != loader.Full
+			engine.mayBeLean = !r.runsItself(plan)
 			engine.noteMissingWeights(c)
 		}
 		return err
@@ -212,7 +212,7 @@ func (r *Runtime) deserialize(c *native.Call, s source, plan PlanInfo) (native.P
 	return ptr, err
 }
 
-// runsItself says that the plan cannot be handed on to a lean runtime, which may take no streams.
+// runsItself says that the plan cannot end up in a lean runtime, which may take no streams.
 func (r *Runtime) runsItself(plan PlanInfo) bool {
-	return plan.Version == r.lib.Version() && !r.options.AllowHostCode && r.options.LeanRuntime == "" && r.lib.File().Flavor != loader.Dispatch
+	return plan.Version == r.lib.Version() && !r.options.AllowHostCode && r.options.LeanRuntime == "" && r.lib.File().Flavor == loader.Full
 }

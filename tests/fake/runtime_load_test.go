@@ -104,6 +104,17 @@ func TestRuntimeStreamsWhereItCan(t *testing.T) {
 	})
 }
 
+func TestALeanRuntimeIsGivenNoStream(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		file := g.Lib.File()
+		file.Path, file.Flavor = harness.Save(t, "libnvinfer_lean.so.10", harness.Must(os.ReadFile(file.Path))(t)), loader.Lean
+		lean := harness.Must(trt.OpenFile(file))(t)
+		require.Equal(t, loader.Lean, lean.File().Flavor)
+		harness.Open(runtimeQuiet(t, lean, trt.RuntimeOptions{}).LoadFile(harness.Save(t, "own.plan", negationPlan(t, g))))(t)
+		assert.Zero(t, fake.Calls("deserializeCudaEngineV2"))
+	})
+}
+
 func TestRuntimeKeepsLargePlansOffTheHeap(t *testing.T) {
 	harness.Each(t, func(t *testing.T, g *harness.Target) {
 		const size = 32 << 20
