@@ -41,7 +41,10 @@ func TestBindingsUploadALargeInputWhateverTheWay(t *testing.T) {
 		if stats := harness.Must(b.Stats())(t); stats.Uncaptured == "" {
 			assert.EqualValues(t, 1, stats.Captures)
 		}
-		assert.Zero(t, testing.AllocsPerRun(3, func() { _ = run() }))
+		t.Run("allocations", func(t *testing.T) {
+			harness.CountsAllocations(t)
+			assert.Zero(t, testing.AllocsPerRun(10, func() { _ = run() }))
+		})
 	})
 }
 
