@@ -2,8 +2,9 @@
 #include "nvinfer.h"
 
 static void set_defaults(Config *c) {
-  Object o = c->o;
-  *c = (Config){.o = o, .flags = BIT(ENUM_BuilderFlag_kTF32), .timing_iterations = 1, .dla_core = -1, .level = 3, .aux_streams = -1, .tactics = -1, .l2_limit = -1};
+  Config defaults = {.flags = BIT(ENUM_BuilderFlag_kTF32), .timing_iterations = 1, .dla_core = -1, .level = 3, .aux_streams = -1, .tactics = -1, .l2_limit = -1};
+  // Other threads change the Object's links in the list of live objects, so it must not be written back.
+  memcpy((char *)c + sizeof c->o, (char *)&defaults + sizeof c->o, sizeof *c - sizeof c->o);
   c->tactic_sources = BIT(ENUM_TacticSource_kEDGE_MASK_CONVOLUTIONS) | BIT(ENUM_TacticSource_kJIT_CONVOLUTIONS);
 #if LINE8
   c->tactic_sources = ENUM_MASK_TacticSource;
