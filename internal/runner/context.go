@@ -34,18 +34,9 @@ func (x *Context) SendAhead(name string, n int64) bool {
 	return x != nil && native.SendAhead(x.Bindings, name, n)
 }
 
-// Run runs the engine on its inputs, which it takes by name from inputs, and puts its
-// outputs in outputs, reusing the memory of tensors that are there already.
-// Types are the declared ones. In the steady state it allocates nothing.
-func (l *Lane) Run(ctx context.Context, e *Engine, inputs, outputs tensor.Map) error {
-	x, err := l.Select(e, inputs)
-	if err != nil {
-		return err
-	}
-	return x.Exchange(ctx, inputs, outputs)
-}
-
-// Exchange is the part of [Lane.Run] that comes after Select.
+// Exchange runs the engine on its inputs, which it takes by name from inputs, and puts its
+// outputs in outputs, reusing the memory of tensors that are there already. The context is the one that
+// [Lane.Select] gave for those inputs. Types are the declared ones. In the steady state it allocates nothing.
 func (x *Context) Exchange(ctx context.Context, inputs, outputs tensor.Map) error {
 	e := x.engine
 	for i := range e.Ranges[0] {
