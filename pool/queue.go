@@ -162,7 +162,7 @@ func (q *queue) dispatch() {
 		}
 		s := g.free[len(g.free)-1]
 		g.free = g.free[:len(g.free)-1]
-		s.work <- q.take(f, g.running > 0)
+		s.work <- q.take(f)
 		g.running++
 		q.running++
 	}
@@ -229,8 +229,7 @@ func (q *queue) ring() {
 }
 
 // take removes a batch from f. It always has the oldest request, so none starves.
-// busy says that the GPU has other work, and so that another batch will follow soon.
-func (q *queue) take(f *family, busy bool) batch {
+func (q *queue) take(f *family) batch {
 	defer q.sweep(f)
 	l, first := q.layout, f.requests[0]
 	first.family = nil
@@ -268,8 +267,9 @@ func (q *queue) take(f *family, busy bool) batch {
 		gather(bucket, size)
 	}
 
-	// Under load, a few requests wait for the next batch, so that the GPU does not compute much filler.
-	if i, _ := slices.BinarySearch(l.sizes, rows); busy && i > 0 && 8*(size-rows) > size {
+	// A few requests wait for the next batch, so that the GPU does not compute much filler.
+	// So many rows gather only under load, when that batch follows soon.
+	if i, _ := slices.BinarySearch(l.sizes, rows); i > 0 && 8*(size-rows) > size {
 		if lower := l.sizes[i-1]; lower >= max(room/4, 8, first.rows) && 2*lower > rows {
 			for rows > lower {
 				last := b[len(b)-1]

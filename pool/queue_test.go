@@ -71,6 +71,17 @@ func TestBusyGPUTakesFullOrOverdueBatches(t *testing.T) {
 	})
 }
 
+func TestFewRowsWaitRatherThanMuchFiller(t *testing.T) {
+	s := &stub{}
+	bubble(t, s, Options{MaxBatch: 64, MaxDelay: time.Hour}, func(t *testing.T, _ *Pool, send func(tensor.Map)) {
+		for i := range 1 + 34 {
+			send(rows(1, 3, int32(10*i)))
+		}
+		sleep(30 * ms)
+		assert.Equal(t, []tensor.Shape{{1, 3}, {32, 3}, {2, 3}}, s.runs(), "34 rows would be filled up to 48")
+	})
+}
+
 func TestIdleGPUsComeFirst(t *testing.T) {
 	var mu sync.Mutex
 	used := map[cuda.Device]int{}
