@@ -28,7 +28,7 @@ func together(t *testing.T, s *stub, length int) {
 		x := m.newInstance(0)
 		x.turns = turns
 		instances[i] = func() {
-			x.answer(b)
+			x.answer(b, nil)
 			for n, r := range b {
 				assert.NoError(t, <-r.done)
 				assert.True(t, same(expected(inputs[n], 2), tensor.Map{"y": r.outputs[0], "sum": r.outputs[1]}))

@@ -43,16 +43,17 @@ func (m *model) newInstance(device int) *instance {
 
 func (x *instance) serve(s *slot) {
 	m := x.model
+	computed := func() { m.queue.computed(s) }
 	for b := range s.work {
 		if first := b[0]; first.rows > 0 && !m.probed.Load() && m.tally.err() == nil {
 			// If the probe fails the requests run one by one, and each gets its own error.
 			m.tally.note(m.probe(context.Background(), x, &request{shapes: first.shapes, bucket: first.bucket}))
 		}
 		if m.mayJoin() {
-			x.answer(b)
+			x.answer(b, computed)
 		} else {
 			for i := range b {
-				x.answer(b[i : i+1])
+				x.answer(b[i:i+1], nil)
 			}
 		}
 		m.queue.finish(s)
@@ -61,21 +62,22 @@ func (x *instance) serve(s *slot) {
 
 // answer gives each request its result or an error. A batch that fails is run again
 // in halves, so the error reaches only the requests that cause it.
-func (x *instance) answer(b batch) {
+// computed, if not nil, is called when the GPU's part has succeeded.
+func (x *instance) answer(b batch, computed func()) {
 	if b = slices.DeleteFunc(b, (*request).hasLeft); len(b) == 0 {
 		return
 	}
 	tally := x.model.tally
 	err := tally.err()
 	if err == nil {
-		if err = x.run(b); err == nil {
+		if err = x.run(b, computed); err == nil {
 			return
 		}
 	}
 	tally.note(err)
 	if half := len(b) / 2; half > 0 && !errors.Is(err, cuda.ErrFatal) {
-		x.answer(b[:half])
-		x.answer(b[half:])
+		x.answer(b[:half], nil)
+		x.answer(b[half:], computed)
 		return
 	}
 	for _, r := range b {
@@ -84,7 +86,7 @@ func (x *instance) answer(b batch) {
 }
 
 // run runs a batch and, unless it fails, answers its requests.
-func (x *instance) run(b batch) error {
+func (x *instance) run(b batch, computed func()) error {
 	m, first, bucket, start := x.model, b[0], b.bucket(), time.Now()
 	join := first.rows > 0 && m.mayJoin()
 	rows := 0
@@ -114,6 +116,9 @@ func (x *instance) run(b batch) error {
 	report := Batch{Device: x.device, Rows: rows, FillerRows: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
 	if err == nil {
 		m.tally.add(report)
+		if computed != nil {
+			computed()
+		}
 	}
 	if m.options.OnBatch != nil {
 		m.options.OnBatch(report)

@@ -41,14 +41,15 @@ type family struct {
 
 // gpu is the instances on one device.
 type gpu struct {
-	free    []*slot
-	running int
+	free      []*slot
+	computing int // batches in flight that still need the GPU
 }
 
 // slot is the queue's side of an instance.
 type slot struct {
-	gpu  *gpu
-	work chan batch // buffered, and closed when the queue has drained
+	gpu       *gpu
+	work      chan batch // buffered, and closed when the queue has drained
+	computing bool
 }
 
 // batch is requests that run together.
@@ -124,12 +125,27 @@ func (q *queue) sweep(f *family) {
 	}
 }
 
+// computed notes that a slot's batch has only its results to copy out, so that the GPU can start another meanwhile.
+func (q *queue) computed(s *slot) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.leaveGPU()
+	q.dispatch()
+}
+
+func (s *slot) leaveGPU() {
+	if s.computing {
+		s.computing = false
+		s.gpu.computing--
+	}
+}
+
 // finish gives back a slot whose batch is done.
 func (q *queue) finish(s *slot) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.gpu.free = append(s.gpu.free, s)
-	s.gpu.running--
+	s.leaveGPU()
 	q.running--
 	q.dispatch()
 }
@@ -156,14 +172,15 @@ func (q *queue) dispatch() {
 		if g == nil {
 			return
 		}
-		f := q.next(g.running == 0 || q.draining || q.waiting >= q.limit)
+		f := q.next(g.computing == 0 || q.draining || q.waiting >= q.limit)
 		if f == nil {
 			return
 		}
 		s := g.free[len(g.free)-1]
 		g.free = g.free[:len(g.free)-1]
 		s.work <- q.take(f)
-		g.running++
+		s.computing = true
+		g.computing++
 		q.running++
 	}
 	if q.draining && q.running == 0 && q.gpus != nil {
@@ -180,10 +197,10 @@ func (q *queue) dispatch() {
 	}
 }
 
-// leastBusy returns the GPU with the fewest batches in flight, or nil if no instance is free.
+// leastBusy returns the GPU with the fewest batches to compute, or nil if no instance is free.
 func (q *queue) leastBusy() (best *gpu) {
 	for _, g := range q.gpus {
-		if len(g.free) > 0 && (best == nil || g.running < best.running) {
+		if len(g.free) > 0 && (best == nil || g.computing < best.computing) {
 			best = g
 		}
 	}

@@ -82,6 +82,24 @@ func TestFewRowsWaitRatherThanMuchFiller(t *testing.T) {
 	})
 }
 
+func TestNextBatchStartsWhileResultsAreHandedOut(t *testing.T) {
+	s := &stub{}
+	o := Options{MaxBatch: 8, MaxDelay: time.Hour, OnBatch: func(Batch) { time.Sleep(5 * ms) }}
+	bubble(t, s, o, func(t *testing.T, p *Pool, send func(tensor.Map)) {
+		for i := range 3 {
+			send(rows(1, 3, int32(10*i)))
+		}
+		sleep(10 * ms)
+		assert.Equal(t, []tensor.Shape{{1, 3}, {2, 3}}, s.runs())
+		assert.Equal(t, 2, p.Stats().Running)
+		send(rows(1, 3, 30))
+		sleep(10*ms - 1)
+		assert.Empty(t, s.runs(), "the first instance is free again, but the GPU is busy")
+		sleep(1)
+		assert.Equal(t, []tensor.Shape{{1, 3}}, s.runs())
+	})
+}
+
 func TestIdleGPUsComeFirst(t *testing.T) {
 	var mu sync.Mutex
 	used := map[cuda.Device]int{}
