@@ -90,3 +90,22 @@ func TestReplayedRunsAreStillChecked(t *testing.T) {
 		assert.Equal(t, harness.Floats(t, row(6)), harness.Floats(t, out["y"]))
 	})
 }
+
+// Line 8 takes int64 inputs as int32, on the shorter way too.
+func TestReplayedRunsNarrowTheirInputs(t *testing.T) {
+	path := onnxtest.New().Input("ids", tensor.TypeInt64, 2).Node("Cast", "ids", "y", onnxtest.Attr("to", 1)).Output("y", tensor.TypeFloat32, 2).File(t)
+	optionsEach(t, func(t *testing.T, g *harness.Target) {
+		if g.Lib.Has(abi.FeatureInt64) {
+			t.Skip("SKIPPED: this line has int64")
+		}
+		s := harness.Open(session.Open(t.Context(), path, optionsFor(t, g)))(t)
+		for _, bad := range []tensor.Tensor{tensor.Of([]int64{1 << 40, 0}, 2), tensor.Of([]int32{1, 2}, 2), tensor.Of([]int64{1}, 2)} {
+			for n := range int64(4) {
+				out := harness.Must(s.Run(t.Context(), tensor.Map{"ids": tensor.Of([]int64{n, -n - 1}, 2)}))(t)
+				assert.Equal(t, []float64{float64(n), float64(-n - 1)}, harness.Floats(t, out["y"]))
+			}
+			_, err := s.Run(t.Context(), tensor.Map{"ids": bad})
+			require.ErrorIs(t, err, trt.ErrInput, bad)
+		}
+	})
+}

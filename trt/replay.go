@@ -11,7 +11,7 @@ import (
 // Replay does in one call what [Bindings.Write] for each input, [Bindings.Run] and [Bindings.ReadInto] for each
 // output do, and makes room in out while the GPU works. It is only for a run that differs from the last in nothing
 // but its data: there must be a graph, every tensor must be staged and row-major, and in must have each input in its
-// present type and shape, none of them large enough to be sent in pieces. Otherwise it does nothing, and returns false.
+// present shape and a type that Write takes, none of them large enough to be sent in pieces. Otherwise it does nothing, and returns false.
 func (b *Bindings) Replay(in, out tensor.Map) (replayed bool, err error) {
 	err = b.do("run", func(c *native.Call) error {
 		b.engine.state.Running.RLock()
@@ -42,17 +42,30 @@ func (b *bindings) canReplay(in, out tensor.Map) bool {
 			if out[s.Name].Device() != nil {
 				return false
 			}
-		} else if t := in[s.Name]; t.Device() != nil || t.DataType() != s.DataType || int64(len(t.Bytes())) != s.size || !s.shape().Equal(t.Shape()) {
+		} else if t := in[s.Name]; t.Device() != nil || !s.shape().Equal(t.Shape()) || !s.accept(t) {
 			return false
 		}
 	}
 	return true
 }
 
+// accept reports whether t's data fills the input. int64 data for an int32 input is left in scratch.
+func (s *tensorState) accept(t tensor.Tensor) bool {
+	if !s.narrows(t) {
+		return t.DataType() == s.DataType && int64(len(t.Bytes())) == s.size
+	}
+	s.scratch = s.scratch.Resize(s.DataType, t.Shape())
+	return tensor.Convert(s.scratch, t) == nil
+}
+
 func (b *bindings) replay(c *native.Call, in, out tensor.Map) error {
 	for _, s := range b.tensors {
 		if s.Input {
-			copy(s.host.host, in[s.Name].Bytes())
+			t := in[s.Name]
+			if s.narrows(t) {
+				t = s.scratch
+			}
+			copy(s.host.host, t.Bytes())
 			s.filled = true
 		}
 	}

@@ -16,7 +16,7 @@ func (b *Bindings) Write(name string, t tensor.Tensor) error {
 		if err := t.Validate(); err != nil {
 			return fmt.Errorf("%w: %q: %w", ErrInput, name, err)
 		}
-		narrow := t.DataType() == tensor.TypeInt64 && s.DataType == tensor.TypeInt32
+		narrow := s.narrows(t)
 		if t.DataType() != s.DataType && !narrow {
 			return fmt.Errorf("%w: %q takes %s, and was given %s", ErrInput, name, s.DataType, t.DataType())
 		}
@@ -28,6 +28,11 @@ func (b *Bindings) Write(name string, t tensor.Tensor) error {
 		}
 		return b.writeConverted(c, s, t)
 	})
+}
+
+// narrows reports whether t is int64 data for an int32 input.
+func (s *tensorState) narrows(t tensor.Tensor) bool {
+	return t.DataType() == tensor.TypeInt64 && s.DataType == tensor.TypeInt32
 }
 
 func (b *bindings) writeConverted(c *native.Call, s *tensorState, t tensor.Tensor) error {

@@ -21,7 +21,8 @@ type engine struct {
 	outputs []trt.TensorBinding
 	// declared has the types that the model gives its inputs and outputs. The engine may use narrower ones.
 	declared map[string]tensor.DataType
-	// declaredTensors says that the engine has no tensor but those that the model declares, and in their types.
+	// declaredTensors says that the engine has no tensor but those that the model declares, and in their types,
+	// apart from int64 inputs that it takes as int32.
 	declaredTensors bool
 	// linearOutputs says that every output is row-major, under every profile.
 	linearOutputs bool
@@ -68,7 +69,8 @@ func newEngine(loaded *trt.Engine, inputs, outputs program.Signature) (*engine, 
 			case profile == 0 && outputs.Has(t.Name):
 				e.outputs = append(e.outputs, t)
 			}
-			e.declaredTensors = e.declaredTensors && e.declared[t.Name] == t.DataType && (t.Input || outputs.Has(t.Name))
+			narrowed := t.Input && e.declared[t.Name] == tensor.TypeInt64 && t.DataType == tensor.TypeInt32
+			e.declaredTensors = e.declaredTensors && (narrowed || e.declared[t.Name] == t.DataType) && (t.Input || outputs.Has(t.Name))
 			e.linearOutputs = e.linearOutputs && (t.Input || t.Format == "LINEAR")
 		}
 	}

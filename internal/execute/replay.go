@@ -26,10 +26,15 @@ func (b *boundContext) replay(ctx context.Context, in, out tensor.Map) (replayed
 }
 
 // replayFixed is [Executor.Run] for such a run of a program that is one engine of fixed shapes, on a lane that is free now.
-// Inputs that pass for those of the last run need no other check.
+// Inputs of the declared types that pass for those of the last run need no other check.
 func (x *Executor) replayFixed(ctx context.Context, in, out tensor.Map) (replayed bool, err error) {
 	if !x.fixed || len(in) != len(x.Inputs) {
 		return false, nil
+	}
+	for i := range x.Inputs {
+		if in[x.Inputs[i].Name].DataType() != x.Inputs[i].DataType {
+			return false, nil
+		}
 	}
 	l := x.lanes.tryGet()
 	if l == nil {
