@@ -28,6 +28,7 @@ type instance struct {
 	inputs    [][]byte
 	outputs   []output
 	waits     []time.Duration
+	gathered  time.Time
 }
 
 // output is one result of a run, in the call's memory.
@@ -136,6 +137,7 @@ func (x *instance) run(b batch, computed func()) error {
 		m.options.OnBatch(report)
 	}
 	if err == nil {
+		x.setTimings(b, start, report)
 		x.scatter(b)
 	}
 	return err
@@ -181,6 +183,7 @@ func (x *instance) prepare(ctx context.Context) (call, error) {
 func (x *instance) fillAndCompute(ctx context.Context, c call, b batch) error {
 	up := x.newUploader(c, len(b))
 	x.gather(b, up)
+	x.gathered = time.Now()
 	if up.finish() {
 		x.computeLimit <- struct{}{}
 		defer func() { <-x.computeLimit }()

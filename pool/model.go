@@ -102,7 +102,7 @@ func (m *model) start(ctx context.Context) error {
 	return nil
 }
 
-func (m *model) run(ctx context.Context, inputs, outputs tensor.Map) error {
+func (m *model) run(ctx context.Context, inputs, outputs tensor.Map, t *Timing) error {
 	r, err := m.newRequest(inputs, m.joining())
 	if err != nil {
 		return err
@@ -126,6 +126,7 @@ func (m *model) run(ctx context.Context, inputs, outputs tensor.Map) error {
 	for i := range m.outputs {
 		outputs[m.outputs[i].Name] = r.outputs[i]
 	}
+	*t = r.finishTiming()
 	return nil
 }
 

@@ -76,8 +76,7 @@ func (p *Pool) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error) {
 // RunInto is Run into outputs, reusing the memory of the tensors that are there
 // already, as [tensor.Tensor.Resize] does. After an error their contents are unspecified.
 func (p *Pool) RunInto(ctx context.Context, inputs, outputs tensor.Map) error {
-	err := p.run(ctx, inputs, outputs)
-	p.count(ctx, err)
+	_, err := p.RunTimed(ctx, inputs, outputs)
 	return err
 }
 
@@ -95,11 +94,11 @@ func (p *Pool) count(ctx context.Context, err error) {
 	}
 }
 
-func (p *Pool) run(ctx context.Context, inputs, outputs tensor.Map) error {
+func (p *Pool) run(ctx context.Context, inputs, outputs tensor.Map, t *Timing) error {
 	if outputs == nil {
 		return fmt.Errorf("%w: RunInto needs a map to put the outputs in, and was given nil", trt.ErrInput)
 	}
-	return p.send(ctx, func(m *model) error { return m.run(ctx, inputs, outputs) })
+	return p.send(ctx, func(m *model) error { return m.run(ctx, inputs, outputs, t) })
 }
 
 // send gives a request to the present model.

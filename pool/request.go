@@ -30,7 +30,8 @@ type request struct {
 	outputs   []tensor.Tensor
 	interrupt *interrupt // of the instance, while it runs the request
 
-	done chan error // buffered, and sent to once
+	timing Timing     // set before done is sent to
+	done   chan error // buffered, and sent to once
 }
 
 // newRequest checks the inputs against the model. join says whether requests are being batched.

@@ -159,6 +159,14 @@ func (g *service) ModelConfig(ctx context.Context, r *inference.ModelConfigReque
 	return &inference.ModelConfigResponse{Config: encoded}, grpcError(err)
 }
 
+func (g *service) ModelStatistics(ctx context.Context, r *inference.ModelStatisticsRequest) (*inference.ModelStatisticsResponse, error) {
+	if err := g.s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	response, err := g.s.statistics(r.GetName(), r.GetVersion())
+	return response, grpcError(err)
+}
+
 func (g *service) mayControl(ctx context.Context, repository string) error {
 	if err := g.s.authorizeCall(ctx); err != nil {
 		return grpcError(err)

@@ -16,6 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/puretrt/puretrt/server/internal/config"
 )
 
 // headerLength is the HTTP header that gives the size of the JSON in a body where binary tensors follow it.
@@ -47,7 +49,9 @@ func (s *Server) Handler() http.Handler {
 	}
 	for _, path := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
 		guarded("GET "+path, s.withVersion(writeMetadata))
-		guarded("GET "+path+"/config", s.withVersion(func(w http.ResponseWriter, v *version) error { return writeJSON(w, http.StatusOK, v.config.Plain()) }))
+		guarded("GET "+path+"/config", s.withVersion(func(w http.ResponseWriter, v *version) error {
+			return writeJSON(w, http.StatusOK, config.Plain(v.config))
+		}))
 		guarded("GET "+path+"/ready", s.withVersion(func(w http.ResponseWriter, v *version) error {
 			if err := s.Err(); err != nil {
 				return err
@@ -55,7 +59,9 @@ func (s *Server) Handler() http.Handler {
 			return writeJSON(w, http.StatusOK, map[string]any{"name": v.model.name, "ready": true})
 		}))
 		guarded("POST "+path+"/infer", s.serveInfer)
+		guarded("GET "+path+"/stats", s.serveStatistics)
 	}
+	guarded("GET /v2/models/stats", s.serveStatistics)
 	guarded("POST /v2/repository/index", s.serveIndex)
 	guarded("POST /v2/repository/models/{name}/load", func(w http.ResponseWriter, r *http.Request) error {
 		body, err := s.readControl(w, r)
@@ -241,6 +247,14 @@ func (s *Server) inferHTTP(w http.ResponseWriter, r *http.Request, x *exchange) 
 	}
 	x.body, binary, err = x.response.AppendJSON(x.body)
 	return x.body, binary, err
+}
+
+func (s *Server) serveStatistics(w http.ResponseWriter, r *http.Request) error {
+	response, err := s.statistics(r.PathValue("name"), r.PathValue("version"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, config.Plain(response))
 }
 
 type controlRequest struct {

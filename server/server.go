@@ -199,7 +199,7 @@ func (s *Server) authorize(header string) error {
 }
 
 func (s *Server) metadata() *inference.ServerMetadataResponse {
-	m := &inference.ServerMetadataResponse{Name: "puretrt", Version: "(devel)", Extensions: []string{"binary_tensor_data", "model_configuration"}}
+	m := &inference.ServerMetadataResponse{Name: "puretrt", Version: "(devel)", Extensions: []string{"binary_tensor_data", "model_configuration", "statistics"}}
 	if s.options.Control {
 		m.Extensions = append(m.Extensions, "model_repository")
 	}

@@ -38,6 +38,7 @@ type version struct {
 	pool      *pool.Pool
 	allocator *trt.Allocator // nil on the CPU
 	results   sync.Pool      // of tensor.Map
+	stats     statistics
 }
 
 func (v *version) open(c *config.Model) error {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -91,9 +92,9 @@ func (m *Model) Versions(available []int64) []int64 {
 	}
 }
 
-// Plain returns the settings as maps and slices for encoding/json. Unlike protojson, and as
+// Plain returns a message as maps and slices for encoding/json. Unlike protojson, and as
 // Triton's clients expect, it leaves 64-bit integers as numbers.
-func (m *Model) Plain() map[string]any { return plain(m.ProtoReflect()) }
+func Plain(m proto.Message) map[string]any { return plain(m.ProtoReflect()) }
 
 func plain(m protoreflect.Message) map[string]any {
 	object, fields := map[string]any{}, m.Descriptor().Fields()
