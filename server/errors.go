@@ -34,6 +34,7 @@ var (
 	unavailable     = outcome{"unavailable", http.StatusServiceUnavailable, codes.Unavailable}
 	timedOut        = outcome{"timeout", http.StatusServiceUnavailable, codes.DeadlineExceeded}
 	canceled        = outcome{"canceled", http.StatusServiceUnavailable, codes.Canceled}
+	unsupported     = outcome{"unsupported", http.StatusNotImplemented, codes.Unimplemented}
 	failed          = outcome{"failed", http.StatusInternalServerError, codes.Internal}
 )
 

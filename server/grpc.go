@@ -32,7 +32,7 @@ func (s *Server) GRPCOptions() []grpc.ServerOption {
 // every call, but the messages of ModelInfer are opaque to them.
 func (s *Server) RegisterGRPC(r grpc.ServiceRegistrar) {
 	desc := inference.GRPCInferenceService_ServiceDesc
-	desc.Methods = slices.Clone(desc.Methods)
+	desc.Methods, desc.Streams = slices.Clone(desc.Methods), s.unsupportedMethods()
 	for i, method := range desc.Methods {
 		switch method.MethodName {
 		case "ModelInfer":

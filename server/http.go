@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -78,6 +79,11 @@ func (s *Server) Handler() http.Handler {
 		}
 		return s.Unload(r.Context(), r.PathValue("name"))
 	})
+	for _, e := range unsupportedExtensions {
+		for _, pattern := range e.patterns {
+			guarded(pattern, func(http.ResponseWriter, *http.Request) error { return errUnsupported(e.name) })
+		}
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(s.metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
@@ -162,7 +168,7 @@ func (s *Server) readHTTP(w http.ResponseWriter, r *http.Request, x *exchange, l
 	_ = control.SetReadDeadline(time.Now().Add(s.options.Timeout))
 	raw := http.MaxBytesReader(w, r.Body, limit)
 	body, size := raw, int64(-1)
-	switch encoding := r.Header.Get("Content-Encoding"); encoding {
+	switch encoding := r.Header.Get("Content-Encoding"); strings.ToLower(encoding) {
 	case "", "identity":
 		size = r.ContentLength
 	case "gzip":

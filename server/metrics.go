@@ -1,15 +1,18 @@
 package server
 
 import (
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/pool"
 )
 
 // Collector returns the server's metrics, for a registry of the caller's. [Server.Handler] serves them too.
 func (s *Server) Collector() prometheus.Collector { return s.metrics }
 
-// metrics is the server's Prometheus collector. Counters and histograms are labelled by
+// metrics is the server's Prometheus collector. Its own counters and histograms are labelled by
 // model and not by version, so that a new version does not start new series.
 type metrics struct {
 	server                                         *Server
@@ -17,6 +20,7 @@ type metrics struct {
 	requestTime, queueTime, computeTime, batchSize *prometheus.HistogramVec
 	ready, queued, memory, inFlight, live          *prometheus.Desc
 	unknown                                        modelMetrics
+	uuids                                          func() map[cuda.Device]string
 }
 
 // modelMetrics are one model's series, looked up once so that requests need not.
@@ -39,6 +43,7 @@ func newMetrics(s *Server) *metrics {
 	seconds := prometheus.ExponentialBuckets(50e-6, 2, 20)
 	m := &metrics{
 		server:       s,
+		uuids:        sync.OnceValue(gpuUUIDs),
 		requests:     counter("puretrt_requests_total", "Inference requests, by how they ended.", "model", "outcome"),
 		loadFailures: counter("puretrt_load_failures_total", "Attempts to load a model that failed.", "model"),
 		requestTime:  histogram("puretrt_request_seconds", "Time from a successful request's arrival to its result.", seconds),
@@ -75,21 +80,11 @@ func (m *modelMetrics) observeBatch(b pool.Batch) {
 	}
 }
 
-func (m *metrics) vectors() []prometheus.Collector {
-	return []prometheus.Collector{m.requests, m.loadFailures, m.requestTime, m.queueTime, m.computeTime, m.batchSize}
-}
-
-func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, c := range m.vectors() {
-		c.Describe(out)
-	}
-	for _, d := range []*prometheus.Desc{m.ready, m.queued, m.memory, m.inFlight, m.live} {
-		out <- d
-	}
-}
+// Describe sends nothing, which makes the collector an unchecked one: the labels of Triton's metrics differ between models.
+func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	for _, c := range m.vectors() {
+	for _, c := range []prometheus.Collector{m.requests, m.loadFailures, m.requestTime, m.queueTime, m.computeTime, m.batchSize} {
 		c.Collect(out)
 	}
 	live := 1.0
@@ -102,8 +97,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		gauge := func(d *prometheus.Desc, value int64) {
 			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), v.model.name, v.number)
 		}
+		queued := v.pool.Stats().Queued
+		v.collectTriton(out, queued)
 		gauge(m.ready, 1)
-		gauge(m.queued, int64(v.pool.Stats().Queued))
+		gauge(m.queued, int64(queued))
 		if v.allocator == nil {
 			gauge(m.memory, 0)
 		} else if snapshot, err := v.allocator.Snapshot(); err == nil {

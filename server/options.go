@@ -26,6 +26,8 @@ type Options struct {
 	Token string
 	// Control lets clients list, load and unload models.
 	Control bool
+	// StrictReadiness is Triton's rule: the server is not ready while any model, or a new version of one, is loading or has failed to.
+	StrictReadiness bool
 	// Poll is how often the repository is looked at for changes. Zero means 2 s, and a negative value never.
 	Poll time.Duration
 

@@ -24,7 +24,9 @@ import (
 type ServeOptions struct {
 	// HTTP and GRPC are the listeners, which Serve closes. One may be nil.
 	HTTP, GRPC net.Listener
-	// TLS, if not nil, secures both.
+	// Metrics, if not nil, is a listener that answers only /metrics, as Triton's port 8002 does.
+	Metrics net.Listener
+	// TLS, if not nil, secures them all.
 	TLS *tls.Config
 	// DrainDelay is how long the server goes on taking requests after it has stopped being ready, for load balancers to notice.
 	DrainDelay time.Duration
@@ -40,10 +42,9 @@ func (s *Server) Serve(ctx context.Context, o ServeOptions) (err error) {
 	if o.HTTP == nil && o.GRPC == nil {
 		return errors.New("serve: there is no listener for HTTP or for gRPC")
 	}
-	h := &http.Server{
-		Handler: s.Handler(), ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug), MaxHeaderBytes: 64 << 10,
-		ReadHeaderTimeout: min(headerTimeout, s.options.Timeout), ReadTimeout: s.options.Timeout, IdleTimeout: 2 * time.Minute,
-	}
+	handler, onlyMetrics := s.Handler(), http.NewServeMux()
+	onlyMetrics.Handle("/metrics", handler)
+	h, metrics := s.newHTTPServer(handler), s.newHTTPServer(onlyMetrics)
 	options := append(s.GRPCOptions(), grpc.InTapHandle(s.admit), grpc.ConnectionTimeout(headerTimeout), grpc.MaxHeaderListSize(64<<10),
 		// A client that has vanished would otherwise keep its responses in the budget for hours.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
@@ -56,14 +57,19 @@ func (s *Server) Serve(ctx context.Context, o ServeOptions) (err error) {
 	s.RegisterGRPC(g)
 
 	var running sync.WaitGroup
-	stopped := make(chan error, 2)
-	if o.HTTP != nil {
-		if o.TLS != nil {
-			o.HTTP = tls.NewListener(o.HTTP, o.TLS)
+	stopped := make(chan error, 3)
+	serveHTTP := func(protocol string, server *http.Server, l net.Listener) {
+		if l == nil {
+			return
 		}
-		s.log.Info("listening", "protocol", "http", "address", o.HTTP.Addr().String(), "tls", o.TLS != nil)
-		running.Go(func() { stopped <- h.Serve(o.HTTP) })
+		if o.TLS != nil {
+			l = tls.NewListener(l, o.TLS)
+		}
+		s.log.Info("listening", "protocol", protocol, "address", l.Addr().String(), "tls", o.TLS != nil)
+		running.Go(func() { stopped <- server.Serve(l) })
 	}
+	serveHTTP("http", h, o.HTTP)
+	serveHTTP("metrics", metrics, o.Metrics)
 	if o.GRPC != nil {
 		s.log.Info("listening", "protocol", "grpc", "address", o.GRPC.Addr().String(), "tls", o.TLS != nil)
 		running.Go(func() { stopped <- g.Serve(o.GRPC) })
@@ -85,8 +91,16 @@ func (s *Server) Serve(ctx context.Context, o ServeOptions) (err error) {
 	})()
 	running.Go(g.GracefulStop)
 	_ = h.Shutdown(limit) // Its only failure is the timeout.
+	_ = metrics.Close()   // A scrape need not be waited for.
 	running.Wait()
 	return err
+}
+
+func (s *Server) newHTTPServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler: handler, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug), MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: min(headerTimeout, s.options.Timeout), ReadTimeout: s.options.Timeout, IdleTimeout: 2 * time.Minute,
+	}
 }
 
 // admit checks a gRPC call's token and sets its timeout. It runs before the message is

@@ -118,7 +118,7 @@ func (s *Server) recordFatal(err error) {
 	}
 }
 
-// ready returns nil if the server should get traffic, and otherwise why not. It stays ready when one model fails, since others may serve.
+// ready returns nil if the server should get traffic, and otherwise why not. By default it stays ready when one model fails, since others may serve.
 func (s *Server) ready() error {
 	if err := s.Err(); err != nil {
 		return err
@@ -133,6 +133,17 @@ func (s *Server) ready() error {
 	}
 	if len(s.versions()) == 0 && slices.ContainsFunc(s.all(), func(m *model) bool { return m.state.Load().err != nil }) {
 		return refuse(unavailable, "no model could be loaded")
+	}
+	if !s.options.StrictReadiness {
+		return nil
+	}
+	for _, m := range s.all() {
+		if st := m.state.Load(); st.loading || st.err != nil {
+			// A version that is only being replaced still serves.
+			if _, err := s.find(m.name, st.pending); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

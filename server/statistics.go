@@ -68,6 +68,12 @@ func (s *statistics) record(rows int, began time.Time, t pool.Timing, err error)
 	s.devices[t.Device], s.last = s.devices[t.Device].plus(one), now
 }
 
+func (s *statistics) snapshot() (devices map[cuda.Device]totals, failures map[string]int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.devices), maps.Clone(s.failures)
+}
+
 // failureReasons are the values of the label "reason" of nv_inference_request_failure.
 var failureReasons = []string{"REJECTED", "CANCELED", "BACKEND", "OTHER"}
 

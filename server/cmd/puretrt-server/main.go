@@ -16,6 +16,7 @@ import (
 	"time"
 	"unicode"
 
+	"google.golang.org/grpc/encoding"
 	_ "google.golang.org/grpc/encoding/gzip" // for clients that compress
 
 	"github.com/puretrt/puretrt/server"
@@ -24,14 +25,15 @@ import (
 )
 
 type command struct {
-	models, http, grpc   string
-	cert, key, tokenFile string
-	options              server.Options
-	serve                server.ServeOptions
+	models, http, grpc, metrics string
+	cert, key, tokenFile        string
+	options                     server.Options
+	serve                       server.ServeOptions
 }
 
 func main() {
 	session.BuildMain()
+	encoding.RegisterCompressor(new(deflate))
 	c, err := parse(os.Args[1:])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "puretrt-server: %v\nRun puretrt-server --help for the flags.\n", err)
@@ -51,6 +53,7 @@ func parse(args []string) (*command, error) {
 	f.StringVar(&c.models, "models", "", "the repository: a `folder` with NAME/VERSION/model.onnx or model.plan")
 	f.StringVar(&c.http, "http", "127.0.0.1:8000", "`address` for HTTP and /metrics; without a host it is on loopback, and empty turns it off")
 	f.StringVar(&c.grpc, "grpc", "127.0.0.1:8001", "`address` for gRPC, likewise")
+	f.StringVar(&c.metrics, "metrics", "", "another `address` that answers only /metrics, such as Triton's :8002")
 	f.BoolVar(&o.Fallback, "fallback", false, "run on the CPU, with ONNX Runtime, whatever TensorRT cannot")
 	f.Func("set", "a session option for every model, as `KEY=VALUE`; may be repeated", func(pair string) error {
 		key, value, ok := strings.Cut(pair, "=")
@@ -61,6 +64,7 @@ func parse(args []string) (*command, error) {
 		return new(session.Options).Set(key, value)
 	})
 	f.BoolVar(&o.Control, "control", false, "let clients list, load and unload models")
+	f.BoolVar(&o.StrictReadiness, "strict-readiness", false, "be ready only while every model is, as Triton is")
 	f.DurationVar(&o.Poll, "poll", 2*time.Second, "how often to look for changes in the repository; 0 is never")
 	f.StringVar(&c.cert, "tls-cert", "", "PEM `file` with the certificate chain, to serve TLS")
 	f.StringVar(&c.key, "tls-key", "", "PEM `file` with its private key")
@@ -117,6 +121,10 @@ func (c *command) run() (err error) {
 	c.serve.GRPC, err = c.listen(c.grpc)
 	if err != nil {
 		return fmt.Errorf("--grpc: %w", err)
+	}
+	c.serve.Metrics, err = c.listen(c.metrics)
+	if err != nil {
+		return fmt.Errorf("--metrics: %w", err)
 	}
 	s, err := server.New(c.models, &c.options)
 	if err != nil {
@@ -181,7 +189,7 @@ func (c *command) listen(address string) (net.Listener, error) {
 	}
 	l, err := net.Listen("tcp", address)
 	if err == nil && !l.Addr().(*net.TCPAddr).IP.IsLoopback() && c.options.Token == "" {
-		slog.Warn("listening beyond loopback without a token: anyone who can connect can use the models", "address", address)
+		slog.Warn("listening beyond loopback without a token: anyone who can connect can use it", "address", address)
 	}
 	return l, err
 }
