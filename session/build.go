@@ -35,7 +35,7 @@ func (p Plan) Save(path string) error { return files.Write(path, p) }
 // Build makes one plan of a whole ONNX model, or takes it from the engine cache,
 // where it also leaves it. opts may be nil. On TensorRT for RTX it needs no GPU.
 //
-// A plan cannot hold the checks that a session makes of indices and integers before a run. A context model does.
+// The plan carries the checks of indices and integers, for the session that opens it. Package trt runs it without them.
 //
 // A model with dynamic inputs needs [Options.Profiles]: without them the error
 // lists those inputs, and matches builder.ErrNoProfile.
@@ -67,9 +67,6 @@ func (c *compiled) buildPlan(ctx context.Context, checkDump func(path string) er
 	}
 	if err := c.compiler.DumpPartitions(checkDump); err != nil {
 		return nil, err
-	}
-	if len(c.program.Checks) > 0 {
-		c.log.Note("a plan cannot hold the checks of this model's inputs, such as that of %s: a context model (trt_dump_ep_context_model) does", c.program.Checks[0].Node)
 	}
 	if _, flags := c.program.Outputs.CutFlags(); flags != nil {
 		c.log.Note("the plan has further outputs, which a session hides, and which are above 0 if a run fails a check: %s", flags.Names())

@@ -62,7 +62,8 @@ func (c *Compiler) parse(ctx context.Context, s *step) (*parsedStep, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parsedStep{step: s, config: c.config(m), meta: planMeta{Rewrite: rewrite}}
+	p := &parsedStep{step: s, config: c.config(m), meta: planMeta{Rewrite: rewrite, Checks: s.checksDigest}}
+	p.config.Name = s.name
 	if p.builder, err = c.needBuilder(); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/puretrt/puretrt/internal/compile/cache"
 	"github.com/puretrt/puretrt/internal/compile/lower"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/program"
@@ -58,6 +59,20 @@ func (c *Compiler) withChecks() (*onnx.Model, error) {
 	m := c.model.IndexTypes().Replace(nil)
 	m.MetadataProps = append(slices.Clip(m.MetadataProps), &onnx.StringStringEntryProto{Key: new(checksKey), Value: new(string(data))})
 	return m, err
+}
+
+// nameChecks makes the name in which the plan of a whole model carries the host's checks.
+func (c *Compiler) nameChecks(p *program.Program) error {
+	if len(p.Checks) == 0 || len(p.Steps) != 1 {
+		return nil
+	}
+	name, err := program.NameWithChecks(p.Inputs, p.Checks)
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(p.Checks)
+	c.steps[0].name, c.steps[0].checksDigest = name, fmt.Sprintf("%.8x", cache.Sum(data))
+	return err
 }
 
 // storedChecks returns the checks of a context model. Other producers' files, and our older ones, have none.

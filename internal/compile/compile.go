@@ -100,8 +100,10 @@ type step struct {
 	// varying and widened are nil unless the profiles follow the shapes of runs.
 	varying program.Varying
 	widened []trt.Profile
-	stats   StepStats
-	plan    []byte // kept only for a context model
+	// name is for the step's network, and carries the checks of which checksDigest is the digest. Both may be empty.
+	name, checksDigest string
+	stats              StepStats
+	plan               []byte // kept only for a context model
 	// searches counts the searches for the node behind a failed build. unbuildable is that of the last failure, if it was found.
 	searches    int
 	unbuildable atomic.Pointer[unbuildable]
@@ -134,6 +136,10 @@ func (c *Compiler) Compile(ctx context.Context, fallback bool) (*program.Program
 		return nil, err
 	}
 	p.Checks = c.programChecks(p)
+	// A session and a context model have the checks without that. With the fallback, no plan is the whole model's.
+	if err := c.nameChecks(p); err != nil && !c.options.Run && !fallback && c.options.Context == nil {
+		return nil, fmt.Errorf("%w: dump a context model (trt_dump_ep_context_model), or open the ONNX file", err)
+	}
 	return p, checkProfileNames(p)
 }
 

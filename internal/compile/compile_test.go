@@ -79,3 +79,25 @@ func TestOnlyTheDefaultCacheFolderIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestACachedEngineWithoutChecksServesOnlySessions(t *testing.T) {
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		path := onnxtest.New().Input("ids", tensor.TypeInt64, 2).Init("table", tensor.Of([]float32{10, 20}, 2)).
+			Node("Gather", "table ids", "y").Output("y", tensor.TypeFloat32, 2).File(t)
+		options := cacheIn(t.TempDir())
+		builds := func(run, withChecks bool) int {
+			options.Run = run
+			c, _ := compileFile(t, g, path, options)
+			if !withChecks { // as an earlier version built it
+				c.steps[0].name, c.steps[0].checksDigest = "", ""
+			}
+			harness.Must(c.Load(t.Context(), 0, keep))(t)
+			return c.Stats().Steps[0].Builds
+		}
+		assert.Equal(t, 1, builds(true, false))
+		assert.Equal(t, 0, builds(true, true))
+		assert.Equal(t, 1, builds(false, true))
+		assert.Equal(t, 0, builds(false, true))
+		assert.Equal(t, 0, builds(true, true))
+	})
+}

@@ -123,6 +123,8 @@ func (c *Compiler) loadEntry(s *step, entry *cache.Entry, shapes program.Shapes,
 	switch {
 	case widened != nil && !c.options.Run:
 		return errors.New("it was built for the shapes of a session's runs")
+	case meta.Checks != s.checksDigest && !c.options.Run: // A session has the checks from the model.
+		return errors.New("it does not carry the checks of the model's inputs")
 	case shapes != nil && !shapes.Within(widened):
 		// Another session may have widened it since, and its shapes must not be lost.
 		s.widened = widened
@@ -180,6 +182,8 @@ func (c *Compiler) weights(part *onnx.Model) (*program.Weights, error) {
 type planMeta struct {
 	Settings *builder.Settings `json:"settings,omitempty"`
 	Rewrite  *Rewrite          `json:"rewrite,omitempty"`
+	// Checks is the digest of the host's checks, if the plan carries them.
+	Checks string `json:"checks,omitempty"`
 	// Widened are the profiles of an engine that was built for the shapes of runs.
 	Widened []map[string]storedRange `json:"widened,omitempty"`
 }

@@ -128,7 +128,8 @@ func (c *Call) checkOnHost(shapeOf func(input int) tensor.Shape, dataOf func(inp
 			return err
 		}
 		facts := &c.facts[i]
-		if x.Inputs[i].DataType == tensor.TypeInt32 {
+		// The width is the data's, since a plan of line 8 takes both for an int32 input.
+		if int64(len(data)) == 4*facts.Shape.Len() {
 			facts.Least, facts.Greatest = extremes(elements[int32](data))
 		} else {
 			facts.Least, facts.Greatest = extremes(elements[int64](data))

@@ -101,13 +101,18 @@ func New(ctx context.Context, p *program.Program, compiler Compiler, opts Option
 	}
 	if p.BarePlan {
 		x.Inputs, x.Outputs = x.steps[0].Inputs, x.steps[0].Outputs
+		carried, err := program.ChecksInName(x.steps[0].engine.Load().Name(), x.Inputs)
+		if err != nil {
+			return nil, errors.Join(err, x.closeSteps())
+		}
+		x.checks = x.newChecks(&program.Program{Inputs: x.Inputs, Steps: p.Steps, Checks: carried})
 	}
 	x.Outputs, _ = x.Outputs.CutFlags()
 	for _, s := range x.steps {
 		_, s.flags = s.Outputs.CutFlags()
 	}
 	x.oneStep = len(x.steps) == 1 && x.steps[0].Outputs.SameNames(x.Outputs)
-	x.fixed = x.oneStep && len(p.Checks) == 0 && x.steps[0].isFixedEngine(len(x.Inputs))
+	x.fixed = x.oneStep && len(x.checks.onHost) == 0 && x.steps[0].isFixedEngine(len(x.Inputs))
 	for _, out := range x.Outputs {
 		if x.Inputs.Has(out.Name) {
 			x.passThrough = append(x.passThrough, out.Name)

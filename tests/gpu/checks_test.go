@@ -21,6 +21,7 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
 	"github.com/puretrt/puretrt/trt"
+	"github.com/puretrt/puretrt/trt/builder"
 )
 
 func int64s(values ...int64) tensor.Tensor { return tensor.Of(values, int64(len(values))) }
@@ -46,7 +47,7 @@ func checksRunners(t *testing.T, s *session.Session) map[string]func(tensor.Tens
 		"Call": func(x tensor.Tensor) (tensor.Tensor, error) {
 			c := harness.Must(s.Prepare(ctx, map[string]tensor.Shape{name: x.Shape()}))(t)
 			defer c.Release()
-			copy(harness.Must(c.Input(name))(t), x.Bytes())
+			require.NoError(t, tensor.Convert(tensor.FromBytes(s.Inputs()[0].DataType, harness.Must(c.Input(name))(t), x.Shape()...), x))
 			if err := c.Run(ctx); err != nil {
 				return tensor.Tensor{}, err
 			}
@@ -58,17 +59,25 @@ func checksRunners(t *testing.T, s *session.Session) map[string]func(tensor.Tens
 	}
 }
 
+var checksProfile = []string{"fallback=0", "trt_profile_min_shapes=ids:1", "trt_profile_opt_shapes=ids:2", "trt_profile_max_shapes=ids:4"}
+
 func TestChecksFindAnIDOutsideItsTable(t *testing.T) {
 	partitionEach(t, func(t *testing.T, g *harness.Target) {
 		dir := t.TempDir()
-		s := partitionOpen(t, g, checksEmbedding(0).File(t), "fallback=0", "trt_dump_ep_context_model=1", "trt_ep_context_file_path="+dir,
-			"trt_profile_min_shapes=ids:1", "trt_profile_opt_shapes=ids:2", "trt_profile_max_shapes=ids:4")
+		s := partitionOpen(t, g, checksEmbedding(0).File(t), append(checksProfile, "trt_dump_ep_context_model=1", "trt_ep_context_file_path="+dir)...)
 		assert.Empty(t, s.Report().Lowered, "the engine keeps its cache key")
 		stored := partitionOpen(t, g, filepath.Join(dir, "model_ctx.onnx"))
 		assert.Empty(t, stored.Metadata())
-		for _, s := range []*session.Session{s, stored} {
+		plan, _, err := session.Build(t.Context(), checksEmbedding(0).File(t), partitionOptions(t, g, checksProfile...))
+		require.NoError(t, err)
+		bare := harness.Open(session.OpenBytes(t.Context(), plan, &session.Options{Library: g.Lib}))(t)
+		assert.Len(t, bare.Engines()[0].Outputs(), 1, "other programs bind only the model's own tensors")
+		for _, s := range []*session.Session{s, stored, bare} {
 			for way, run := range checksRunners(t, s) {
 				for _, id := range []int64{3, -4, 1 << 32} {
+					if id > math.MaxInt32 && way == "Call" && s.Inputs()[0].DataType == tensor.TypeInt32 {
+						continue // A plan of line 8 has no room for it.
+					}
 					_, err := run(int64s(0, id))
 					assert.ErrorIs(t, err, trt.ErrInput, way)
 					assert.ErrorContains(t, err, `"ids" holds`, way)
@@ -79,7 +88,6 @@ func TestChecksFindAnIDOutsideItsTable(t *testing.T) {
 		}
 
 		in, out, shapes, result := tensor.Map{"ids": int64s(2, 1)}, tensor.Map{}, map[string]tensor.Shape{"ids": {2}}, make([]byte, 8)
-		var err error
 		run := func() {
 			err = errors.Join(err, s.RunInto(context.Background(), in, out), sessionCall(s, shapes, "ids", in["ids"].Bytes(), "y", result))
 		}
@@ -119,17 +127,33 @@ func TestChecksReadFlags(t *testing.T) {
 func TestChecksFailOneRequestOfAPool(t *testing.T) {
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
 		// With this offset, the zeros that a pool warms up with are no valid ids.
-		p := harness.Open(pool.Open(t.Context(), checksEmbedding(100).File(t), &pool.Options{Session: poolSession(g), MaxBatch: 8}))(t)
-		poolCallers(32, func(caller int) {
-			out, err := p.Run(t.Context(), tensor.Map{"ids": int64s(100 + int64(caller%4))})
-			if caller%4 == 3 {
-				assert.ErrorIs(t, err, trt.ErrInput)
-				assert.ErrorContains(t, err, `"ids"`)
-			} else if assert.NoError(t, err) {
-				assert.Equal(t, []float64{float64(10 + 10*(caller%4))}, harness.Floats(t, out["y"]))
-			}
-		})
-		assert.Empty(t, p.Stats().Unbatched)
+		model := checksEmbedding(100).File(t)
+		plan, _, err := session.Build(t.Context(), model, partitionOptions(t, g, checksProfile...))
+		require.NoError(t, err)
+		for path, options := range map[string]*pool.Options{
+			model:                               {Session: poolSession(g), MaxBatch: 8},
+			harness.Save(t, "model.plan", plan): {Session: session.Options{Library: g.Lib}, MaxBatch: 4},
+		} {
+			p := harness.Open(pool.Open(t.Context(), path, options))(t)
+			poolCallers(32, func(caller int) {
+				out, err := p.Run(t.Context(), tensor.Map{"ids": int64s(100 + int64(caller%4))})
+				if caller%4 == 3 {
+					assert.ErrorIs(t, err, trt.ErrInput)
+					assert.ErrorContains(t, err, `"ids"`)
+				} else if assert.NoError(t, err) {
+					assert.Equal(t, []float64{float64(10 + 10*(caller%4))}, harness.Floats(t, out["y"]))
+				}
+			})
+			assert.Empty(t, p.Stats().Unbatched)
+		}
+	})
+}
+
+func TestChecksFitTheLongestName(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		b := harness.Open(builder.New(g.Lib, nil))(t)
+		n, name := harness.Open(b.ParseFile(harness.File(t, "mlp.onnx"), nil))(t), strings.Repeat("+", 4095)
+		assert.Equal(t, name, builderLoad(t, g, b, n, builder.Config{Name: name}).Name())
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 var (
 	builderCreateConfig = native.Method0[native.Ptr]("VBuilder", "createBuilderConfig")
 	builderBuild        = native.Method2[native.Ptr, native.Ptr, native.Ptr]("VBuilder", "buildSerializedNetwork")
+	networkSetName      = native.Method1[native.Void, string]("VNetworkDefinition", "setName")
 )
 
 // building is held during every build of the process that is not Parallel.
@@ -77,7 +78,7 @@ func (b *Builder) withConfig(ctx context.Context, op string, n *Network, cfg *Co
 		// The network is edited last, so that a mistake elsewhere leaves it as it was.
 		for _, step := range []func(){
 			j.checkNetwork, j.checkPrecision, j.setLimits, j.setTactics, j.setPlanKind, j.setHardware, j.setDLA,
-			j.setProfiles, j.setTimingCache, j.editNetwork, j.setPrecision,
+			j.setProfiles, j.setTimingCache, j.editNetwork, j.setPrecision, j.setName,
 		} {
 			step()
 			if j.c.Failed() {
@@ -86,6 +87,12 @@ func (b *Builder) withConfig(ctx context.Context, op string, n *Network, cfg *Co
 		}
 		return fn(j)
 	})
+}
+
+func (j *job) setName() {
+	if j.cfg.Name != "" {
+		networkSetName.Call(j.c, native.HandleOf(j.n).Ptr, j.cfg.Name)
+	}
 }
 
 // Build makes a plan from a network. cfg may be nil.

@@ -63,6 +63,8 @@ type Config struct {
 	WeightStreaming bool
 	// DLA builds for a Deep Learning Accelerator.
 	DLA *DLA
+	// Name is stored in the plan, for [trt.Engine.Name]. It has at most 4,095 bytes. Empty leaves the network's name as it is.
+	Name string
 	// DetailedLayers keeps each layer's types, formats and tactic for the engine's inspector.
 	DetailedLayers bool
 	// EmbedPlugins are the paths of plugin libraries to put into the plan.
