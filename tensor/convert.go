@@ -23,6 +23,9 @@ func Convert(dst, src Tensor) error {
 	if dst.shape.Len() != src.shape.Len() {
 		return fmt.Errorf("cannot convert %s into %s: the numbers of elements differ", src, dst)
 	}
+	if dst.dtype == TypeString || src.dtype == TypeString {
+		return fmt.Errorf("cannot convert %s into %s: strings have no fixed size", src, dst)
+	}
 	if dst.dtype == src.dtype {
 		copy(dst.data, src.data)
 		return nil

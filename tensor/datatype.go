@@ -7,7 +7,7 @@ import (
 )
 
 // DataType is the type of a tensor's elements. The numbers are those of ONNX,
-// so an ONNX type with no constant here, such as string, still prints by name.
+// so an ONNX type with no constant here, such as complex64, still prints by name.
 type DataType uint8
 
 // The element types. Those with no Go counterpart in [Element] travel as bytes.
@@ -20,6 +20,7 @@ const (
 	TypeInt16     DataType = 5
 	TypeInt32     DataType = 6
 	TypeInt64     DataType = 7
+	TypeString    DataType = 8 // each element is its length, as a uint32, and its bytes: see [OfStrings]
 	TypeBool      DataType = 9 // one byte, 0 or 1
 	TypeFloat16   DataType = 10
 	TypeFloat64   DataType = 11
@@ -44,7 +45,7 @@ var dataTypes = [...]struct {
 	TypeInt16:     {"int16", 16},
 	TypeInt32:     {"int32", 32},
 	TypeInt64:     {"int64", 64},
-	8:             {"string", 0},
+	TypeString:    {"string", 0},
 	TypeBool:      {"bool", 8},
 	TypeFloat16:   {"float16", 16},
 	TypeFloat64:   {"float64", 64},

@@ -107,6 +107,9 @@ func (t Tensor) Validate() error {
 	if t.isZero() {
 		return errZero
 	}
+	if t.dtype == TypeString {
+		return t.validateStrings()
+	}
 	want, err := ByteSize(t.dtype, t.shape)
 	have, size := int64(len(t.data)), int64(t.dtype.Bits()/8)
 	switch {

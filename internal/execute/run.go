@@ -162,6 +162,10 @@ func (c *Call) runSteps(ctx context.Context, in, out tensor.Map) error {
 }
 
 func copyInto(out tensor.Map, name string, t tensor.Tensor) {
+	if t.DataType() == tensor.TypeString {
+		out[name] = tensor.FromBytes(tensor.TypeString, slices.Clone(t.Bytes()), t.Shape()...)
+		return
+	}
 	to := out[name].Resize(t.DataType(), t.Shape())
 	copy(to.Bytes(), t.Bytes())
 	out[name] = to

@@ -86,18 +86,21 @@ func TestErrorsNameTheValue(t *testing.T) {
 	require.ErrorAs(t, err, &failure)
 	assert.Contains(t, failure.Message, "Nonsense")
 
-	for op, want := range map[string]string{"SequenceConstruct": "sequence", "Cast": "string"} {
-		g := onnxtest.New().Input("x", f32)
-		if op == "Cast" {
-			g.Node(op, "x", "y", onnxtest.Attr("to", 8))
-		} else {
-			g.Node(op, "x", "y")
-		}
-		m := g.Model()
-		m.Graph.Output = []*onnx.ValueInfoProto{{Name: new("y")}}
-		_, err = open(t, m).Run(t.Context(), tensor.Map{"x": tensor.Of([]float32{1})})
-		assert.ErrorContains(t, err, `output "y"`)
-		assert.ErrorContains(t, err, want)
+	m := onnxtest.New().Input("x", f32).Node("SequenceConstruct", "x", "y").Model()
+	m.Graph.Output = []*onnx.ValueInfoProto{{Name: new("y")}}
+	_, err = open(t, m).Run(t.Context(), tensor.Map{"x": tensor.Of([]float32{1})})
+	assert.ErrorContains(t, err, `output "y"`)
+	assert.ErrorContains(t, err, "sequence")
+}
+
+func TestStrings(t *testing.T) {
+	s := open(t, onnxtest.New().Input("x", tensor.TypeString, "N").Node("Identity", "x", "y").Output("y", tensor.TypeString, "N").Model())
+	for _, values := range [][]string{{"a\x00b", "", "\xff and more than a short string holds"}, {""}, {}} {
+		out, err := s.Run(t.Context(), tensor.Map{"x": tensor.OfStrings(values, int64(len(values)))})
+		require.NoError(t, err)
+		got, err := tensor.Strings(out["y"])
+		require.NoError(t, err)
+		assert.Equal(t, values, got)
 	}
 }
 

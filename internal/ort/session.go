@@ -119,9 +119,7 @@ func (s *Session) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error
 		if err := t.Validate(); err != nil {
 			return nil, fmt.Errorf("input %q: %w", name, err)
 		}
-		value := c.get(createTensorWithDataAsOrtValue, c.cpuMemory, pin(c, t.Bytes()), uintptr(len(t.Bytes())),
-			pin(c, t.Shape()), uintptr(len(t.Shape())), toCType(t.DataType()))
-		inNames, inValues = append(inNames, c.text(name)), append(inValues, c.own(releaseValue, value))
+		inNames, inValues = append(inNames, c.text(name)), append(inValues, c.newValue(t))
 	}
 	outNames, outValues := make([]uintptr, len(s.outputs)), make([]uintptr, len(s.outputs))
 	for i, name := range s.outputs {
@@ -180,6 +178,9 @@ func (c *calls) copyOut(value uintptr) (tensor.Tensor, error) {
 	dataType, shape := c.typeAndShape(c.own(releaseTensorTypeAndShapeInfo, c.get(getTensorTypeAndShape, value)))
 	if c.err != nil {
 		return tensor.Tensor{}, c.err
+	}
+	if dataType == tensor.TypeString {
+		return c.copyStrings(value, shape)
 	}
 	if dataType.Bits() == 0 {
 		return tensor.Tensor{}, fmt.Errorf("it has type %s, which a tensor.Tensor cannot hold", dataType)

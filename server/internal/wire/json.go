@@ -160,6 +160,9 @@ func (r *Request) decodeJSONInput(t *jsonTensor, binary []byte, limit int64) (us
 }
 
 func (r *Request) parseJSON(in input, values span) ([]byte, error) {
+	if in.dt == tensor.TypeString {
+		return r.parseJSONStrings(in, values)
+	}
 	var n int64
 	for range values.scalars() {
 		n++
@@ -177,12 +180,16 @@ func (r *Request) parseJSON(in input, values span) ([]byte, error) {
 		data = appendBits(data, v, bits)
 	}
 	if !values.nestsAs(in.shape) {
-		return nil, malformed("the rows of input %q are ragged, or do not fit its shape %v: nest them as the shape says, or give one flat array", in.name, in.shape)
+		return nil, errRagged(in)
 	}
 	return data, nil
 }
 
-// nestsAs reports whether arrays of numbers are nested as a tensor of this shape is. Axes may be
+func errRagged(in input) error {
+	return malformed("the rows of input %q are ragged, or do not fit its shape %v: nest them as the shape says, or give one flat array", in.name, in.shape)
+}
+
+// nestsAs reports whether arrays of numbers or strings are nested as a tensor of this shape is. Axes may be
 // flattened, so the rule is that all arrays of one depth hold the elements of the same trailing axes.
 func (s span) nestsAs(shape tensor.Shape) bool {
 	if bytes.Count(s, []byte("[")) <= 1 {
@@ -195,7 +202,11 @@ func (s span) nestsAs(shape tensor.Shape) bool {
 	var levels [maxRank + 1]level
 	var elements int64
 	depth, elementDepth, inElement := 0, 0, false
-	for _, c := range s {
+	for i := 0; i < len(s); i++ {
+		c := s[i]
+		if c == '"' {
+			i += quotedLength(s[i:]) - 1
+		}
 		switch {
 		case c == '[':
 			if depth == len(levels) {

@@ -243,6 +243,9 @@ func (in *input) eachElement(message []byte, visit func(uint64) error) error {
 }
 
 func (r *Request) parseContents(in input, message []byte) ([]byte, error) {
+	if in.dt == tensor.TypeString {
+		return r.parseBytesContents(in, message)
+	}
 	var n int64
 	if err := in.eachElement(message, func(uint64) error { n++; return nil }); err != nil {
 		return nil, err

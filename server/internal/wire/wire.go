@@ -69,6 +69,7 @@ var typeNames = [...]string{
 	tensor.TypeBool: "BOOL", tensor.TypeUint8: "UINT8", tensor.TypeUint16: "UINT16", tensor.TypeUint32: "UINT32", tensor.TypeUint64: "UINT64",
 	tensor.TypeInt8: "INT8", tensor.TypeInt16: "INT16", tensor.TypeInt32: "INT32", tensor.TypeInt64: "INT64",
 	tensor.TypeFloat16: "FP16", tensor.TypeBFloat16: "BF16", tensor.TypeFloat32: "FP32", tensor.TypeFloat64: "FP64",
+	tensor.TypeString: "BYTES",
 }
 
 // TypeName returns the protocol's name for a type, or "" if it cannot be served.
@@ -89,6 +90,7 @@ type input struct {
 	dt    tensor.DataType
 	shape tensor.Shape
 	size  int64
+	limit int64
 }
 
 // declare checks an input's name, type and shape. limit bounds its size in bytes.
@@ -101,10 +103,14 @@ func (r *Request) declare(name, datatype string, shape tensor.Shape, limit int64
 	}
 	i := slices.Index(typeNames[:], datatype)
 	if i <= 0 {
-		return in, malformed("input %q has the datatype %.20q: use BOOL, UINT8 to UINT64, INT8 to INT64, FP16, BF16, FP32 or FP64", name, datatype)
+		return in, malformed("input %q has the datatype %.20q: use BOOL, UINT8 to UINT64, INT8 to INT64, FP16, BF16, FP32, FP64 or BYTES", name, datatype)
 	}
-	in = input{name: name, dt: tensor.DataType(i), shape: shape}
-	in.size, err = tensor.ByteSize(in.dt, shape)
+	in = input{name: name, dt: tensor.DataType(i), shape: shape, limit: limit}
+	sized := in.dt
+	if sized == tensor.TypeString {
+		sized = lengthType
+	}
+	in.size, err = tensor.ByteSize(sized, shape)
 	if err != nil {
 		return in, malformed("input %q has the shape %v, which is negative or overflows", name, shape)
 	}
@@ -132,6 +138,9 @@ func (r *Request) allocate(in input, elements int64) ([]byte, error) {
 }
 
 func (r *Request) add(in input, data []byte) error {
+	if in.dt == tensor.TypeString {
+		return r.addStrings(in, data)
+	}
 	if int64(len(data)) != in.size {
 		return malformed("input %q, %s%v, takes %d bytes, and the request has %d", in.name, TypeName(in.dt), in.shape, in.size, len(data))
 	}

@@ -56,13 +56,34 @@ func TestTypedData(t *testing.T) {
 		require.NoError(t, r.DecodeProto(encode(name, []int64{2}, c.contents), limit))
 		assert.Equal(t, c.want.Bytes(), r.Inputs["x"].Bytes(), name)
 	}
-	for name, data := range map[string]string{"INT8": "[128]", "UINT8": "[-1]", "INT32": "[1.5]", "FP16": "[1e6]", "FP32": `["1"]`, "FP64": "[null]", "BOOL": "[2]", "BYTES": `["a"]`} {
+	for name, data := range map[string]string{"INT8": "[128]", "UINT8": "[-1]", "INT32": "[1.5]", "FP16": "[1e6]", "FP32": `["1"]`, "FP64": "[null]", "BOOL": "[2]", "BYTES": "[1]"} {
 		assert.ErrorIs(t, r.DecodeJSON(text(name, "[1]", data), nil, limit), ErrMalformed, name)
 	}
 	for name, c := range map[string]*contents{"INT8": {IntContents: []int32{128}}, "UINT8": {UintContents: []uint32{256}}, "FP16": {Fp32Contents: []float32{1}}} {
 		assert.ErrorIs(t, r.DecodeProto(encode(name, []int64{1}, c), limit), ErrMalformed, name)
 	}
 	assert.ErrorIs(t, r.DecodeProto(encode("BOOL", []int64{1}, nil, []byte{2}), limit), ErrMalformed)
+}
+
+func TestStrings(t *testing.T) {
+	var r Request
+	want := tensor.OfStrings([]string{`a"],[`, "", "é\x00", `\`}, 2, 2)
+	check := func(err error) {
+		t.Helper()
+		require.NoError(t, err)
+		assert.Equal(t, want, r.Inputs["x"])
+	}
+	check(r.DecodeJSON(text("BYTES", "[2,2]", `[["a\"],[", ""], ["é\u0000", "\\"]]`), nil, limit))
+	check(r.DecodeProto(encode("BYTES", want.Shape(), &contents{BytesContents: [][]byte{[]byte(`a"],[`), {}, []byte("é\x00"), []byte(`\`)}}), limit))
+	check(r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()), limit))
+
+	for data, cause := range map[string]string{`[["a"],["b","c","d"]]`: "ragged", `["a"]`: "4 elements", `{"a":"b"}`: "must be strings", "[\"\xff\"]": "not UTF-8"} {
+		assert.ErrorContains(t, r.DecodeJSON(text("BYTES", "[2,2]", data), nil, limit), cause)
+	}
+	assert.ErrorContains(t, r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()[:20]), limit), "cut short")
+	assert.ErrorContains(t, r.DecodeProto(encode("BYTES", []int64{1}, &contents{IntContents: []int32{1}}), limit), "bytes_contents")
+	assert.ErrorIs(t, r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()), 20), ErrTooLarge)
+	assert.ErrorIs(t, r.DecodeJSON(text("BYTES", "[1]", `["123456"]`), nil, 9), ErrTooLarge)
 }
 
 func TestNestedRows(t *testing.T) {
