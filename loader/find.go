@@ -53,6 +53,7 @@ type Source int
 const (
 	SourceLibPath   Source = iota // a folder in PURETRT_LIB_PATH
 	SourceJetPack                 // the places of SourceSystem on a Jetson, where only JetPack's builds work
+	SourceBundle                  // in the [BundleFolder] beside the program
 	SourceInstalled               // put in [InstallDir] by `puretrt install`
 	SourcePython                  // a Python or conda environment
 	SourceSystem                  // LD_LIBRARY_PATH, ld.so.conf or a usual system folder
@@ -65,6 +66,8 @@ func (s Source) String() string {
 		return envLibPath
 	case SourceJetPack:
 		return "JetPack"
+	case SourceBundle:
+		return "bundle"
 	case SourceInstalled:
 		return "puretrt install"
 	case SourcePython:

@@ -72,6 +72,7 @@ func searchDirs() []searchDir {
 	if onJetson() {
 		add(SourceJetPack, systemDirs()...)
 	}
+	add(SourceBundle, bundleDirs()...)
 	if dir, err := InstallDir(); err == nil {
 		add(SourceInstalled, dir)
 		add(SourceInstalled, expand(dir, "[^.]*")...) // a dot marks an install in progress

@@ -100,7 +100,8 @@ func (o *Options) rank(files []loader.File) []loader.File {
 			line = len(lines)
 		}
 		return []int{
-			unless(f.Line == built), unless(f.Source == loader.SourceLibPath), unless(f.Source == loader.SourceJetPack), line,
+			unless(f.Line == built), unless(f.Source == loader.SourceLibPath), unless(f.Source == loader.SourceJetPack),
+			unless(f.Source == loader.SourceBundle), line,
 			slices.Index([]loader.Flavor{loader.Full, loader.Lean, loader.Dispatch}, f.Flavor),
 		}
 	}

@@ -1,15 +1,13 @@
 package install
 
 import (
-	"archive/zip"
-	"context"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,6 +21,8 @@ type manifest struct {
 	Version string           `json:"version"`
 	CUDA    int              `json:"cuda,omitempty"`
 	Files   map[string]int64 `json:"files"` // sizes
+
+	dir string // where it was read
 }
 
 func (m manifest) folder() string {
@@ -41,16 +41,16 @@ func (m manifest) has(prefix string) bool {
 	return false
 }
 
-func (m manifest) intact(dir string) bool {
+func (m manifest) intact() bool {
 	for name, size := range m.Files {
-		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || info.Size() != size {
+		if info, err := os.Stat(filepath.Join(m.dir, name)); err != nil || info.Size() != size {
 			return false
 		}
 	}
 	return len(m.Files) > 0
 }
 
-// publish moves staged to dir in one step, and what was there to trash.
+// publish moves staged to dir in one step, and what was there to trash. If it fails, dir is as it was.
 func (m manifest) publish(staged, dir, trash string) error {
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
@@ -62,95 +62,81 @@ func (m manifest) publish(staged, dir, trash string) error {
 	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return os.Rename(staged, dir)
+	err = os.Rename(staged, dir)
+	if err != nil {
+		_ = os.Rename(trash, dir)
+	}
+	return err
+}
+
+func readManifest(dir string) (manifest, error) {
+	m := manifest{dir: dir}
+	text, err := os.ReadFile(filepath.Join(dir, manifestName))
+	if err != nil {
+		return m, err
+	}
+	if err := json.Unmarshal(text, &m); err != nil {
+		return m, err
+	}
+	for name := range m.Files {
+		if !plainName.MatchString(name) {
+			return m, fmt.Errorf("%s lists %q, which is not in its folder", manifestName, name)
+		}
+	}
+	return m, nil
+}
+
+// manifests returns those of the packages in root.
+func manifests(root string) []manifest {
+	entries, _ := os.ReadDir(root)
+	var all []manifest
+	for _, e := range entries {
+		if m, err := readManifest(filepath.Join(root, e.Name())); err == nil {
+			all = append(all, m)
+		}
+	}
+	return all
 }
 
 // installed returns the newest intact package in root that meets r.
-func installed(root string, r request) (best Package, ok bool) {
+func installed(root string, r request) (Package, bool) {
+	fit := slices.DeleteFunc(manifests(root), func(m manifest) bool {
+		return m.Name != r.Name || !r.accepts(m.Version) || !slices.Contains(r.cudas, m.CUDA) || !m.intact()
+	})
+	if len(fit) == 0 {
+		return Package{}, false
+	}
+	m := slices.MaxFunc(fit, func(a, b manifest) int {
+		return cmp.Or(compareVersions(a.Version, b.Version), slices.Index(r.cudas, b.CUDA)-slices.Index(r.cudas, a.CUDA))
+	})
+	return Package{Name: m.Name, Version: m.Version, Dir: m.dir, Existed: true}, true
+}
+
+// newWorkDir makes a folder in root for one attempt at an item, and removes those of earlier attempts.
+// Each has a folder of its own, because the pip of a killed one may still be writing.
+func newWorkDir(root, name string) (string, error) {
+	if err := os.MkdirAll(root, 0o755); err != nil {
+		return "", err
+	}
+	prefix := ".partial-" + name + "+"
 	entries, _ := os.ReadDir(root)
 	for _, e := range entries {
-		dir := filepath.Join(root, e.Name())
-		var m manifest
-		text, err := os.ReadFile(filepath.Join(dir, manifestName))
-		if err != nil || json.Unmarshal(text, &m) != nil {
-			continue
-		}
-		if m.Name == r.Name && r.accepts(m.Version) && slices.Contains(r.cudas, m.CUDA) && m.intact(dir) &&
-			(!ok || slices.Compare(numbers(m.Version), numbers(best.Version)) > 0) {
-			best, ok = Package{Name: m.Name, Version: m.Version, Dir: dir, Existed: true}, true
+		if strings.HasPrefix(e.Name(), prefix) {
+			_ = os.RemoveAll(filepath.Join(root, e.Name()))
 		}
 	}
-	return best, ok
+	return os.MkdirTemp(root, prefix)
 }
 
-// unpack puts the wheels' libraries and licences in dir, side by side so that they find each other.
-func (in *installer) unpack(ctx context.Context, wheels []string, dir string) (map[string]int64, error) {
-	members := map[string]*zip.File{}
-	for _, wheel := range wheels {
-		z, err := zip.OpenReader(wheel)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", filepath.Base(wheel), err)
-		}
-		defer func() { _ = z.Close() }()
-		dist, _, _ := strings.Cut(filepath.Base(wheel), "-")
-		for _, f := range z.File {
-			// Only base names are used, so no member can land outside dir.
-			name := path.Base(f.Name)
-			if strings.HasPrefix(strings.ToUpper(name), "LICENSE") {
-				name = dist + "-" + name
-			} else if !strings.HasPrefix(name, "lib") || !strings.Contains(name, ".so") {
-				continue
-			}
-			if members[name] == nil && f.Mode().IsRegular() {
-				members[name] = f
-			}
-		}
-	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return nil, err
-	}
-	sizes := map[string]int64{}
-	var done, total int64
-	for name, f := range members {
-		sizes[name] = int64(f.UncompressedSize64)
-		total += sizes[name]
-	}
-	for name, f := range members {
-		err := extract(f, filepath.Join(dir, name), func(n int64) error {
-			done += n
-			in.report(Unpacking, done, total)
-			return ctx.Err()
-		})
-		if err != nil {
-			return nil, fmt.Errorf("unpack %s: %w", f.Name, err)
-		}
-	}
-	return sizes, nil
-}
-
-// extract copies f to target, calling step after each piece.
-func extract(f *zip.File, target string, step func(n int64) error) (err error) {
-	r, err := f.Open()
+// create makes a new file, and has write fill it.
+func create(path string, write func(io.Writer) error) (err error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = r.Close() }()
-	w, err := os.Create(target)
-	if err != nil {
+	defer func() { err = errors.Join(err, f.Close()) }()
+	if err := write(f); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, w.Close()) }()
-	for {
-		// Not CopyN, which drops the checksum error that comes with the last bytes.
-		n, err := io.Copy(w, io.LimitReader(r, 4<<20))
-		if err != nil {
-			return err
-		}
-		if n == 0 {
-			return w.Sync() // or a power cut could leave the folder in place with empty files
-		}
-		if err := step(n); err != nil {
-			return err
-		}
-	}
+	return f.Sync() // or a power cut could leave the folder in place with empty files
 }

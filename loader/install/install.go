@@ -2,22 +2,21 @@
 // and puts the libraries where package loader finds them.
 //
 // It downloads through the user's pip, so pip's mirrors, proxies and certificates apply. It takes
-// only wheels, runs no code from them and changes no Python environment.
+// only wheels, runs no code from them and changes no Python environment. Wheels that were downloaded
+// elsewhere need no Python at all. [Bundle] copies the libraries to a program's folder, to ship with it.
 package install
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
-
-	"github.com/puretrt/puretrt/loader"
 )
 
 // Options adjusts [Install]. The zero value, or nil, is the default.
@@ -27,6 +26,14 @@ type Options struct {
 
 	// CUDA is the CUDA major version to get packages for: 12 or 13. The default suits the driver.
 	CUDA int
+
+	// From lists wheels, and folders of wheels, to install from. Neither pip nor the network is then used.
+	// With no names, the newest version of each item there is installed.
+	From []string
+
+	// Platform is "linux/amd64", "linux/arm64" or "windows/amd64". The default is this machine's. The libraries
+	// of another are kept apart, for [Bundle].
+	Platform string
 
 	// Progress, if set, is told how each item is getting on. It is called on Install's goroutine.
 	Progress func(Event)
@@ -40,6 +47,7 @@ const (
 	Waiting     Stage = "waiting" // for another process that is installing the same name
 	Downloading Stage = "downloading"
 	Unpacking   Stage = "unpacking"
+	Copying     Stage = "copying" // into a bundle
 	Finished    Stage = "finished"
 )
 
@@ -59,46 +67,89 @@ type Package struct {
 	Existed bool   // it was there already
 }
 
-// Install installs the named [Items], or the [Defaults] if there are none, in [loader.InstallDir].
+// Install installs the named [Items], or the [Defaults] if there are none, where package loader finds them.
 // A name may end in a version or the start of one, as in "rtx==1.4". Versions live side by side.
 //
 // An intact copy that fits a name is kept without using the network; otherwise the newest release
 // that puretrt accepts is installed. Each item appears whole or not at all, even if the process is
-// killed, and several processes may install at once.
+// killed, and several processes may install at once. Every file of a wheel is checked against its RECORD.
 //
 // A bad name gives [ErrBadName] before anything is done. After that a failure does not stop the other
 // items: Install returns those that succeeded, and the errors of the rest.
 func Install(ctx context.Context, names []string, opts *Options) ([]Package, error) {
-	var in installer
+	in, err := newInstaller(opts)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := in.requests(names)
+	if err != nil {
+		return nil, err
+	}
+	return in.installAll(ctx, requests)
+}
+
+type installer struct {
+	Options
+	platform platform
+	root     string
+	local    *localWheels // nil if wheels come through pip
+	pip      []string     // the command, once found
+	name     string       // the item in progress
+}
+
+func newInstaller(opts *Options) (*installer, error) {
+	in := new(installer)
 	if opts != nil {
 		in.Options = *opts
 	}
 	if in.CUDA != 0 && in.CUDA != 12 && in.CUDA != 13 {
 		return nil, fmt.Errorf("%w for CUDA %d: choose 12 or 13", ErrBadName, in.CUDA)
 	}
-	if len(names) == 0 {
-		names = Defaults()
-	}
-	requests := make([]request, len(names))
 	var err error
-	for i, name := range names {
-		requests[i], err = parse(name, in.CUDA)
-		if err != nil {
-			return nil, err
-		}
+	in.platform, err = parsePlatform(in.Platform)
+	if err != nil {
+		return nil, err
 	}
-	if runtime.GOOS != "linux" || wheelArch() == "" {
-		return nil, fmt.Errorf("install: %w on %s/%s", loader.ErrNotAvailable, runtime.GOOS, runtime.GOARCH)
+	in.root, err = in.platform.installDir()
+	if err == nil && len(in.From) > 0 {
+		in.local, err = readLocalWheels(in.From, in.platform)
 	}
-	in.root, err = loader.InstallDir()
 	if err != nil {
 		return nil, fmt.Errorf("install: %w", err)
 	}
+	return in, nil
+}
 
+// requests parses the names, or those that stand for none.
+func (in *installer) requests(names []string) (requests []request, err error) {
+	switch {
+	case len(names) > 0:
+	case in.local == nil:
+		names = in.platform.defaults()
+	default:
+		names, err = in.local.names()
+		if err != nil {
+			return nil, fmt.Errorf("install from %w", err)
+		}
+	}
+	for _, name := range names {
+		r, err := parse(name, in.CUDA, in.platform)
+		if err != nil {
+			return nil, err
+		}
+		if in.local != nil && in.CUDA == 0 {
+			r = r.withEveryCUDA() // the user has chosen the wheels
+		}
+		requests = append(requests, r)
+	}
+	return requests, nil
+}
+
+func (in *installer) installAll(ctx context.Context, requests []request) ([]Package, error) {
 	var packages []Package
 	var errs []error
-	for i, r := range requests {
-		in.name = names[i]
+	for _, r := range requests {
+		in.name = r.given
 		p, err := in.install(ctx, r)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("install %s: %w", in.name, err))
@@ -113,11 +164,33 @@ func Install(ctx context.Context, names []string, opts *Options) ([]Package, err
 	return packages, errors.Join(errs...)
 }
 
-type installer struct {
-	Options
-	root string
-	pip  []string // the command, once found
-	name string   // the item in progress
+// A meter copies files, reports the bytes of all of them together, and stops when the context ends.
+type meter struct {
+	done, total int64
+	step        func() error
+}
+
+func (in *installer) meter(ctx context.Context, stage Stage) *meter {
+	m := new(meter)
+	m.step = func() error {
+		in.report(stage, m.done, m.total)
+		return ctx.Err()
+	}
+	return m
+}
+
+func (m *meter) copy(w io.Writer, r io.Reader) error {
+	for {
+		// Not CopyN, which drops the checksum error that comes with the last bytes.
+		n, err := io.Copy(w, io.LimitReader(r, 4<<20))
+		if n == 0 || err != nil {
+			return err
+		}
+		m.done += n
+		if err := m.step(); err != nil {
+			return err
+		}
+	}
 }
 
 func (in *installer) report(stage Stage, done, total int64) {
@@ -129,6 +202,9 @@ func (in *installer) report(stage Stage, done, total int64) {
 func (in *installer) install(ctx context.Context, r request) (Package, error) {
 	if err := ctx.Err(); err != nil {
 		return Package{}, err
+	}
+	if in.local != nil {
+		r = in.local.pin(ctx, r)
 	}
 	// Looking before locking lets a read-only cache folder serve.
 	if p, ok := installed(in.root, r); ok {
@@ -143,15 +219,7 @@ func (in *installer) install(ctx context.Context, r request) (Package, error) {
 		return p, nil
 	}
 
-	// Each attempt has a folder of its own, because the pip of a killed one may still be writing.
-	prefix := ".partial-" + r.Name + "+"
-	entries, _ := os.ReadDir(in.root)
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), prefix) {
-			_ = os.RemoveAll(filepath.Join(in.root, e.Name()))
-		}
-	}
-	work, err := os.MkdirTemp(in.root, prefix)
+	work, err := newWorkDir(in.root, r.Name)
 	if err != nil {
 		return Package{}, err
 	}
@@ -167,10 +235,10 @@ func (in *installer) install(ctx context.Context, r request) (Package, error) {
 		return Package{}, err
 	}
 	if !m.has(r.library) {
-		return Package{}, fmt.Errorf("%s holds no %s; ask for another version", filepath.Base(wheels[0]), r.library)
+		return Package{}, fmt.Errorf("%s holds no %s; ask for another version", filepath.Base(wheels[0].path), r.library)
 	}
 	p := Package{Name: r.Name, Version: m.Version, Dir: filepath.Join(in.root, m.folder())}
-	return p, m.publish(staged, p.Dir, filepath.Join(work, "damaged"))
+	return p, m.publish(staged, p.Dir, filepath.Join(work, "old"))
 }
 
 func (in *installer) lock(ctx context.Context, name string) (unlock func(), err error) {
@@ -192,16 +260,21 @@ func (in *installer) lock(ctx context.Context, name string) (unlock func(), err 
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// fetch downloads the wheels of r, the main one first.
-func (in *installer) fetch(ctx context.Context, r request, work string) (manifest, []string, error) {
-	d := &download{installer: in, request: r, work: work}
+var errNoMatch = errors.New("no wheel")
+
+// fetch returns the wheels of r, the main one first.
+func (in *installer) fetch(ctx context.Context, r request, work string) (manifest, []wheel, error) {
+	get := (&download{installer: in, request: r, work: work}).get
+	if in.local != nil {
+		get = in.local.get
+	}
 	m := manifest{Name: r.Name}
-	var wheel string
+	var wheels []wheel
 	var errs []error
-	for _, m.CUDA = range r.cudas {
-		var err error
-		wheel, err = d.get(ctx, r.requirement(m.CUDA))
+	for _, cuda := range r.cudas {
+		w, err := get(ctx, r.requirement(cuda))
 		if err == nil {
+			m.Version, m.CUDA, wheels = w.version, cuda, []wheel{w}
 			break
 		}
 		if !errors.Is(err, errNoMatch) {
@@ -209,32 +282,29 @@ func (in *installer) fetch(ctx context.Context, r request, work string) (manifes
 		}
 		errs = append(errs, err)
 	}
-	if wheel == "" {
-		if r.nvidia {
+	if wheels == nil {
+		if r.nvidia && in.local == nil {
 			errs = append(errs, fmt.Errorf("TensorRT %[1]s is only on NVIDIA's package index: pip must be able to reach %[2]s or a mirror of it. "+
-				"Without that, use apt or a tarball, or install rtx, 8 or %[1]s-lean", r.Name, nvidiaIndex))
+				"Without that, use NVIDIA's own packages or archive, or install rtx, 8 or %[1]s-lean", r.Name, nvidiaIndex))
 		}
 		return m, nil, errors.Join(errs...)
 	}
-	// A wheel is called NAME-VERSION-TAGS.whl.
-	_, rest, _ := strings.Cut(filepath.Base(wheel), "-")
-	m.Version, _, _ = strings.Cut(rest, "-")
-	wheels := []string{wheel}
 
 	if r.lean != "" {
 		// Some releases have none, and everything but version-compatible builds works without it.
-		if wheel, err := d.get(ctx, distFor(r.lean, m.CUDA)+"=="+m.Version); err == nil {
-			wheels = append(wheels, wheel)
+		if w, err := get(ctx, requirement{dist: distFor(r.lean, m.CUDA), version: m.Version}); err == nil {
+			wheels = append(wheels, w)
 		} else if !errors.Is(err, errNoMatch) {
 			return m, nil, err
 		}
 	}
 	for _, need := range r.needs {
-		wheel, err := d.get(ctx, need)
+		dist, version, _ := strings.Cut(need, "==")
+		w, err := get(ctx, requirement{dist: distFor(dist, m.CUDA), version: version})
 		if err != nil {
 			return m, nil, err
 		}
-		wheels = append(wheels, wheel)
+		wheels = append(wheels, w)
 	}
 	return m, wheels, nil
 }

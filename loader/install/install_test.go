@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -59,46 +58,12 @@ func setDriver(t *testing.T, version string) {
 	}
 }
 
-// add makes a wheel whose files each hold "content of VERSION".
 func (s shelf) add(dist, version string, files ...string) string {
-	dist = strings.ReplaceAll(dist, "-", "_")
-	info := dist + "-" + version + ".dist-info/"
-	members := map[string]string{
-		info + "METADATA":    fmt.Sprintf("Metadata-Version: 2.1\nName: %s\nVersion: %s\n", dist, version),
-		info + "WHEEL":       "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n",
-		info + "LICENSE.txt": "terms",
-	}
-	for _, name := range append(files, "__init__.py") {
-		members["pkg/"+name] = "content of " + version
-	}
-	var buf bytes.Buffer
-	z := zip.NewWriter(&buf)
-	for name, content := range members {
-		w, err := z.CreateHeader(&zip.FileHeader{Name: name})
-		require.NoError(s.t, err)
-		_, err = w.Write([]byte(content))
-		require.NoError(s.t, err)
-	}
-	require.NoError(s.t, z.Close())
-	path := filepath.Join(s.dir, fmt.Sprintf("%s-%s-py3-none-manylinux_2_17_%s.whl", dist, version, wheelArch()))
-	require.NoError(s.t, os.WriteFile(path, buf.Bytes(), 0o644))
-	return path
+	return newWheel(dist, version, host, files...).write(s.t, s.dir)
 }
 
 func (s shelf) addRTX(version string) string {
 	return s.add("tensorrt-rtx-cu13-libs", version, "libtensorrt_rtx.so.1", "libtensorrt_onnxparser_rtx.so.1")
-}
-
-// list returns the names in dir, without locks.
-func list(dir string) []string {
-	entries, _ := os.ReadDir(dir)
-	var names []string
-	for _, e := range entries {
-		if !strings.HasSuffix(e.Name(), ".lock") {
-			names = append(names, e.Name())
-		}
-	}
-	return names
 }
 
 func found() []string {
@@ -242,9 +207,9 @@ func TestRequirements(t *testing.T) {
 	} {
 		setDriver(t, c.driver)
 		t.Setenv("PURETRT_ALLOW_UNTESTED", c.untested)
-		r, err := parse(c.name, 0)
+		r, err := parse(c.name, 0, host)
 		require.NoError(t, err)
-		assert.Equal(t, c.want, r.requirement(r.cudas[0]))
+		assert.Equal(t, c.want, r.requirement(r.cudas[0]).String())
 	}
 	t.Setenv("PIP_NO_INDEX", "1")
 	for _, name := range []string{"", "9", "rtx==", "rtx==1.8", "rtx==1.2", "10==11.0", "rtx==1.4 --pre", "rtx>=1.4"} {
@@ -254,7 +219,7 @@ func TestRequirements(t *testing.T) {
 }
 
 func TestRTXBoundsFollowTheVersionPolicy(t *testing.T) {
-	r, err := parse("rtx", 0)
+	r, err := parse("rtx", 0, host)
 	require.NoError(t, err)
 	for minor := range 20 {
 		_, err := abi.Resolve(abi.Version{Line: abi.LineRTX, Major: 1, Minor: minor}, false)

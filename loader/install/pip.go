@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,13 +21,11 @@ import (
 // ErrNoPip means that no working pip was found.
 var ErrNoPip = errors.New("pip not found")
 
-var errNoMatch = errors.New("pip found no wheel")
-
 func (in *installer) findPip(ctx context.Context) error {
 	if in.pip != nil {
 		return nil
 	}
-	commands := [][]string{{"python3", "-m", "pip"}, {"python", "-m", "pip"}, {"pip3"}, {"pip"}}
+	commands := pipCommands
 	if in.Python != "" {
 		commands = [][]string{{in.Python, "-m", "pip"}}
 	}
@@ -43,26 +40,8 @@ func (in *installer) findPip(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w (tried %s): install it, for example with `apt install python3-pip`, or get the libraries another way and set PURETRT_LIB_PATH",
-		ErrNoPip, strings.Join(tried, ", "))
-}
-
-func wheelArch() string {
-	return map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
-}
-
-// platforms returns the wheel tags that this machine's glibc can load. They have to be spelled out,
-// because the wheels are chosen for this program and not for the Python that runs pip.
-func platforms(ctx context.Context) []string {
-	minor := 28
-	if out, err := exec.CommandContext(ctx, "getconf", "GNU_LIBC_VERSION").Output(); err == nil {
-		_, _ = fmt.Sscanf(string(out), "glibc 2.%d", &minor)
-	}
-	var args []string
-	for ; minor >= 17; minor-- {
-		args = append(args, fmt.Sprintf("--platform=manylinux_2_%d_%s", minor, wheelArch()))
-	}
-	return append(args, "--platform=manylinux2014_"+wheelArch())
+	return fmt.Errorf("%w (tried %s): install it, for example with `%s`, or download the wheels elsewhere and run `puretrt install --from DIR`",
+		ErrNoPip, strings.Join(tried, ", "), getPip)
 }
 
 // A download is the wheels of one item.
@@ -73,55 +52,55 @@ type download struct {
 	done    int64 // bytes in the wheels already got
 }
 
-// get downloads the one wheel that meets a requirement, and returns its path.
-func (d *download) get(ctx context.Context, requirement string) (string, error) {
+// get downloads the one wheel that meets a requirement.
+func (d *download) get(ctx context.Context, req requirement) (wheel, error) {
 	if err := d.findPip(ctx); err != nil {
-		return "", err
+		return wheel{}, err
 	}
 	dir, err := os.MkdirTemp(d.work, "pip")
 	if err != nil {
-		return "", err
+		return wheel{}, err
 	}
 	tmp, logPath := filepath.Join(dir, "tmp"), filepath.Join(dir, "log")
 	if err := os.Mkdir(tmp, 0o700); err != nil {
-		return "", err
+		return wheel{}, err
 	}
 	log, err := os.Create(logPath)
 	if err != nil {
-		return "", err
+		return wheel{}, err
 	}
 	defer func() { _ = log.Close() }()
 
 	args := slices.Concat(d.pip[1:], []string{
 		"download", "--disable-pip-version-check", "--no-input", "--progress-bar=off", "--no-deps", "--only-binary=:all:",
 		"--implementation=cp", "--python-version=" + cmp.Or(d.request.python, "3.12"), "--dest=" + dir,
-	}, platforms(ctx))
+	}, d.platform.pipFlags(ctx))
 	if d.request.nvidia {
 		args = append(args, "--extra-index-url="+nvidiaIndex)
 	}
-	cmd := exec.CommandContext(ctx, d.pip[0], append(args, requirement)...)
+	cmd := exec.CommandContext(ctx, d.pip[0], append(args, req.String())...)
 	// With its temporary files here, they can be measured and are cleared away with the rest.
 	cmd.Env = append(os.Environ(), "TMPDIR="+tmp, "PYTHONUNBUFFERED=1")
 	cmd.Stdout, cmd.Stderr = log, log
 	err = d.watch(cmd, tmp, logPath)
 	if ctx.Err() != nil {
-		return "", ctx.Err()
+		return wheel{}, ctx.Err()
 	}
 	if err != nil {
 		out, _ := os.ReadFile(logPath)
 		if bytes.Contains(out, []byte("No matching distribution")) {
-			return "", fmt.Errorf("%w for %s on linux/%s:\n%s", errNoMatch, requirement, runtime.GOARCH, lastLines(out))
+			return wheel{}, fmt.Errorf("%w for %s on %s; pip says:\n%s", errNoMatch, req, d.platform, lastLines(out))
 		}
-		return "", fmt.Errorf("pip download %s: %w:\n%s", requirement, err, lastLines(out))
+		return wheel{}, fmt.Errorf("pip download %s: %w:\n%s", req, err, lastLines(out))
 	}
 	_ = os.RemoveAll(tmp)
-	wheel, size := largestWheel(dir)
-	if wheel == "" {
-		return "", fmt.Errorf("pip download %s succeeded but left no wheel", requirement)
+	path, size := largestWheel(dir)
+	if path == "" {
+		return wheel{}, fmt.Errorf("pip download %s succeeded but left no wheel", req)
 	}
 	d.done += size
 	d.report(Downloading, d.done, d.done)
-	return wheel, nil
+	return parseWheel(path)
 }
 
 // watch runs pip, and reports progress from the size of the file that it is writing,
