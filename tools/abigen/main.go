@@ -3,7 +3,7 @@
 //	abigen -headers DIR -out ../abi/tables
 //
 // DIR holds one folder of headers per release. The output has names and
-// numbers only. See docs/adding-a-release.md.
+// numbers only. See abi/README.md.
 package main
 
 import (
