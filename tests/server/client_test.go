@@ -32,7 +32,7 @@ type client struct {
 	http                          *http.Client
 }
 
-func dial(t *testing.T, httpAddress, grpcAddress string, secure *tls.Config) *client {
+func dial(t testing.TB, httpAddress, grpcAddress string, secure *tls.Config) *client {
 	t.Helper()
 	c := &client{httpAddress: httpAddress, grpcAddress: grpcAddress, url: "http://" + httpAddress}
 	c.http = &http.Client{Transport: &http.Transport{TLSClientConfig: secure, MaxIdleConnsPerHost: 64}, Timeout: patience}
@@ -69,7 +69,7 @@ func (c *client) do(request, body string, headers ...string) (status int, answer
 }
 
 // expect checks a status, and a part of the answer.
-func (c *client) expect(t *testing.T, status int, part, request, body string, headers ...string) string {
+func (c *client) expect(t testing.TB, status int, part, request, body string, headers ...string) string {
 	t.Helper()
 	got, answer := c.do(request, body, headers...)
 	require.Equal(t, status, got, "%s: %s", request, answer)
@@ -125,7 +125,7 @@ func scale(factor float32, dims ...any) []byte {
 type files map[string][]byte
 
 // write puts files in dir, or else in a new folder, and returns that.
-func (f files) write(t *testing.T, dir string) string {
+func (f files) write(t testing.TB, dir string) string {
 	t.Helper()
 	dir = cmp.Or(dir, t.TempDir())
 	for name, data := range f {
@@ -137,7 +137,7 @@ func (f files) write(t *testing.T, dir string) string {
 }
 
 // metric returns the value of a series, given as /metrics prints it.
-func (c *client) metric(t *testing.T, series string) float64 {
+func (c *client) metric(t testing.TB, series string) float64 {
 	t.Helper()
 	_, rest, _ := strings.Cut(c.expect(t, http.StatusOK, "\n"+series+" ", "GET /metrics", ""), "\n"+series+" ")
 	value, _, _ := strings.Cut(rest, "\n")

@@ -7,6 +7,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"log"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/pprof"
 	"strings"
 	"sync"
 	"syscall"
@@ -61,6 +63,7 @@ func TestMain(m *testing.M) {
 type job struct {
 	Dir     string
 	Options server.Options
+	Profile string // the value of -cpuprofile, to which the server adds ".server"
 }
 
 func serve(encoded string) error {
@@ -74,6 +77,17 @@ func serve(encoded string) error {
 	s, err := server.New(j.Dir, &j.Options)
 	if err != nil {
 		return err
+	}
+	if j.Profile != "" {
+		_ = s.WaitReady(ctx) // The log has the failures.
+		f, err := os.Create(j.Profile + ".server")
+		if err == nil {
+			err = pprof.StartCPUProfile(f)
+		}
+		if err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
 	}
 	var o server.ServeOptions
 	for _, l := range []*net.Listener{&o.HTTP, &o.GRPC} {
@@ -109,7 +123,7 @@ func (j *logBuffer) String() string {
 }
 
 // await returns the first record that has all the parts.
-func (j *logBuffer) await(t *testing.T, parts ...string) (record map[string]any) {
+func (j *logBuffer) await(t testing.TB, parts ...string) (record map[string]any) {
 	t.Helper()
 	for end, next := time.Now().Add(patience), 0; time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
 		j.mu.Lock()
@@ -134,7 +148,7 @@ func (j *logBuffer) await(t *testing.T, parts ...string) (record map[string]any)
 	return nil
 }
 
-func (j *logBuffer) showOnFailure(t *testing.T) {
+func (j *logBuffer) showOnFailure(t testing.TB) {
 	t.Cleanup(func() {
 		if t.Failed() || harness.Real() {
 			t.Logf("the server's log:\n%.20000s", j)
@@ -150,7 +164,7 @@ type process struct {
 	wait func() error
 }
 
-func launch(t *testing.T, cmd *exec.Cmd) *process {
+func launch(t testing.TB, cmd *exec.Cmd) *process {
 	t.Helper()
 	if runtime.GOOS == "windows" {
 		t.Skip("the server is stopped with SIGTERM, which Windows cannot send")
@@ -178,13 +192,13 @@ func launch(t *testing.T, cmd *exec.Cmd) *process {
 	return p
 }
 
-func (p *process) loaded(t *testing.T) *process {
+func (p *process) loaded(t testing.TB) *process {
 	t.Helper()
 	p.log.await(t, "the repository is loaded")
 	return p
 }
 
-func needChildren(t *testing.T) {
+func needChildren(t testing.TB) {
 	t.Helper()
 	if testing.Short() && runtime.GOARCH != "amd64" {
 		t.Skip("starts child processes, which an emulated test cannot")
@@ -192,11 +206,11 @@ func needChildren(t *testing.T) {
 }
 
 // onGPU starts this binary as a server, on the GPU or the fake.
-func onGPU(t *testing.T, dir string, o server.Options) *process {
+func onGPU(t testing.TB, dir string, o server.Options) *process {
 	t.Helper()
 	needChildren(t)
 	cmd := exec.Command(harness.Must(os.Executable())(t))
-	cmd.Env = append(os.Environ(), envServe+"="+string(harness.Must(json.Marshal(job{dir, o}))(t)))
+	cmd.Env = append(os.Environ(), envServe+"="+string(harness.Must(json.Marshal(job{dir, o, flag.Lookup("test.cpuprofile").Value.String()}))(t)))
 	return launch(t, cmd)
 }
 
