@@ -22,7 +22,7 @@ func (m *inferResponse) ProtoReflect() protoreflect.Message {
 	if x := m.exchange; x != nil {
 		b := x.response.AppendProto(nil)
 		for _, out := range x.response.Outputs {
-			data := x.response.Tensors[out.Name].Bytes()
+			data := x.response.Tensor(out).Bytes()
 			b = append(wire.AppendRawPrefix(b, len(data)), data...)
 		}
 		message.SetUnknown(b)
@@ -49,7 +49,7 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	defer x.Put(nil)
 	parts, b := make(mem.BufferSlice, 0, 3), x.response.AppendProto(make([]byte, 0, 256))
 	for _, out := range x.response.Outputs {
-		data := x.response.Tensors[out.Name].Bytes()
+		data := x.response.Tensor(out).Bytes()
 		b = wire.AppendRawPrefix(b, len(data))
 		if mem.IsBelowBufferPoolingThreshold(len(data)) { // gRPC does not call Put for a buffer this small.
 			b = append(b, data...)

@@ -227,20 +227,14 @@ func (s *Server) serveInfer(w http.ResponseWriter, r *http.Request) (err error) 
 // inferHTTP runs an HTTP request, and returns the JSON of its response and the binary tensors that follow.
 func (s *Server) inferHTTP(w http.ResponseWriter, r *http.Request, x *exchange) (header []byte, binary [][]byte, err error) {
 	name, number := r.PathValue("name"), r.PathValue("version")
-	if _, err := s.find(name, number); err != nil {
+	v, err := s.find(name, number)
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := s.readHTTP(w, r, x, s.options.MaxBodyBytes); err != nil {
 		return nil, nil, err
 	}
-	split := len(x.body)
-	if text := r.Header.Get(headerLength); text != "" {
-		split, err = strconv.Atoi(text)
-		if err != nil || split <= 0 || split > len(x.body) {
-			return nil, nil, refuse(invalid, "%s is %.40q, and must be the size of the JSON in a body of %d bytes", headerLength, text, len(x.body))
-		}
-	}
-	if err := x.request.DecodeJSON(x.body[:split], x.body[split:], s.options.MaxTensorBytes); err != nil {
+	if err := x.decodeHTTP(v, r.Header.Get(headerLength), s.options.MaxTensorBytes); err != nil {
 		return nil, nil, err
 	}
 	x.request.Model, x.request.Version = name, number
@@ -253,6 +247,21 @@ func (s *Server) inferHTTP(w http.ResponseWriter, r *http.Request, x *exchange) 
 	}
 	x.body, binary, err = x.response.AppendJSON(x.body)
 	return x.body, binary, err
+}
+
+// decodeHTTP decodes x.body, a request for v. jsonSize is the value of the header headerLength: with 0, the body is raw data.
+func (x *exchange) decodeHTTP(v *version, jsonSize string, limit int64) error {
+	if jsonSize == "" {
+		return x.request.DecodeJSON(x.body, nil, limit)
+	}
+	split, err := strconv.Atoi(jsonSize)
+	switch {
+	case err != nil || split < 0 || split > len(x.body):
+		return refuse(invalid, "%s is %.40q, and must be the size of the JSON in a body of %d bytes", headerLength, jsonSize, len(x.body))
+	case split == 0:
+		return x.request.DecodeRaw(v.inputs, v.maxBatchSize > 0, x.body, limit)
+	}
+	return x.request.DecodeJSON(x.body[:split], x.body[split:], limit)
 }
 
 func (s *Server) serveStatistics(w http.ResponseWriter, r *http.Request) error {

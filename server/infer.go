@@ -50,7 +50,10 @@ func (s *Server) infer(ctx context.Context, x *exchange) error {
 		for _, t := range outputs {
 			size += int64(len(t.Bytes()))
 		}
-		return x.memory.add(size)
+		if err := x.memory.add(size); err != nil {
+			return err
+		}
+		return x.classify()
 	}
 }
 

@@ -39,7 +39,12 @@ func (v *version) collectTriton(out chan<- prometheus.Metric, queued int) {
 		if extraValue != "" {
 			all[extraLabel] = extraValue
 		}
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, all), kind, value)
+		desc := prometheus.NewDesc(name, help, nil, all)
+		metric, err := prometheus.NewConstMetric(desc, kind, value)
+		if err != nil { // A program may have made the rules for a label's name stricter than a tag meets.
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		out <- metric
 	}
 
 	devices, failures := v.stats.snapshot()

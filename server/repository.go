@@ -174,7 +174,7 @@ type listing struct {
 	dir     string
 	config  string // empty without a config.pbtxt
 	numbers []int64
-	// stamps change when a version's files do, or the config.
+	// stamps change when a version's files do, or the config, or its label files.
 	stamps map[int64]string
 }
 
@@ -201,10 +201,11 @@ func (s *Server) list(name string) (l listing, err error) {
 	}
 	entries, err := os.ReadDir(dir)
 	l.stamps = map[int64]string{}
+	common := l.config + labelStamp(dir, l.config)
 	for _, e := range entries {
 		n, _ := strconv.ParseInt(e.Name(), 10, 64)
 		if info, err := os.Stat(filepath.Join(dir, e.Name())); err == nil && info.IsDir() && n >= 0 && strconv.FormatInt(n, 10) == e.Name() {
-			l.numbers, l.stamps[n] = append(l.numbers, n), l.config+stamp(filepath.Join(dir, e.Name()))
+			l.numbers, l.stamps[n] = append(l.numbers, n), common+stamp(filepath.Join(dir, e.Name()))
 		}
 	}
 	slices.Sort(l.numbers)

@@ -210,7 +210,7 @@ func (s *Server) authorize(header string) error {
 }
 
 func (s *Server) metadata() *inference.ServerMetadataResponse {
-	m := &inference.ServerMetadataResponse{Name: "puretrt", Version: "(devel)", Extensions: []string{"binary_tensor_data", "model_configuration", "statistics"}}
+	m := &inference.ServerMetadataResponse{Name: "puretrt", Version: "(devel)", Extensions: []string{"binary_tensor_data", "classification", "model_configuration", "statistics"}}
 	if s.options.Control {
 		m.Extensions = append(m.Extensions, "model_repository")
 	}

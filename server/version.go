@@ -39,6 +39,7 @@ type version struct {
 	allocator *trt.Allocator // nil on the CPU
 	results   sync.Pool      // of tensor.Map
 	stats     statistics
+	labels    map[string][]string // by output
 }
 
 func (v *version) open(c *config.Model) error {
@@ -49,6 +50,10 @@ func (v *version) open(c *config.Model) error {
 		return err
 	}
 	v.modelSpec = spec
+	v.labels, err = readLabels(filepath.Join(s.dir, v.model.name), c)
+	if err != nil {
+		return err
+	}
 	if err := s.build(func(ctx context.Context) error { return v.prepare(ctx, log) }); err != nil {
 		return err
 	}
@@ -165,7 +170,11 @@ func (v *version) describe(given *config.Model) *config.Model {
 		c.Input = append(c.Input, input)
 	}
 	for _, out := range v.outputs {
-		c.Output = append(c.Output, &config.Output{Name: out.Name, DataType: configType(out.DataType), Dims: protocolShape(out)[batch:]})
+		output := &config.Output{Name: out.Name, DataType: configType(out.DataType), Dims: protocolShape(out)[batch:]}
+		if i := slices.IndexFunc(given.GetOutput(), func(g *config.Output) bool { return g.GetName() == out.Name }); i >= 0 {
+			output.LabelFilename = given.GetOutput()[i].GetLabelFilename()
+		}
+		c.Output = append(c.Output, output)
 	}
 	return c
 }

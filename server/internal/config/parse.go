@@ -23,7 +23,7 @@ var refused = []string{
 
 // ignored lists the settings that get a warning. They only tune Triton, or belong to an extension that this server lacks.
 var ignored = []string{
-	"model_warmup", "response_cache", "output.label_filename",
+	"model_warmup", "response_cache",
 	"instance_group.profile", "instance_group.host_policy",
 	"dynamic_batching.preserve_ordering", "dynamic_batching.priority_levels", "dynamic_batching.default_priority_level",
 	"dynamic_batching.priority_queue_policy", "dynamic_batching.default_queue_policy.timeout_action",

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -37,8 +38,6 @@ type jsonParameters struct {
 
 func (p *jsonParameters) check() error {
 	switch {
-	case p.Classification != 0:
-		return unsupported("classification")
 	case p.SharedMemory != nil:
 		return unsupported("shared_memory_region")
 	case p.Sequence != nil && string(p.Sequence) != "0" && string(p.Sequence) != `""`:
@@ -110,7 +109,7 @@ func (r *Request) DecodeJSON(header, binary []byte, limit int64) error {
 		if t == nil {
 			continue
 		}
-		out := Output{t.Name, r.Binary}
+		out := Output{Name: t.Name, Binary: r.Binary, Classes: t.Parameters.Classification}
 		if t.Parameters.BinaryData != nil {
 			out.Binary = *t.Parameters.BinaryData
 		}
@@ -271,7 +270,11 @@ func (r *Response) EstimateJSON() int64 {
 	size := int64(128 + len(r.Model) + len(r.ID))
 	for _, out := range r.Outputs {
 		size += int64(128 + len(out.Name))
-		if t := r.Tensors[out.Name]; !out.Binary {
+		switch t := r.Tensor(out); {
+		case out.Binary:
+		case t.DataType() == tensor.TypeString:
+			size += escapedSize(t.Bytes())
+		default:
 			size += t.Shape().Len() * maxElementText(t.DataType())
 		}
 	}
@@ -298,7 +301,7 @@ func (r *Response) AppendJSON(b []byte) (header []byte, binary [][]byte, err err
 	}
 	b = append(b, `,"outputs":[`...)
 	for _, out := range r.Outputs {
-		t := r.Tensors[out.Name]
+		t := r.Tensor(out)
 		b = appendString(append(b, `{"name":`...), out.Name)
 		b = appendString(append(b, `,"datatype":`...), TypeName(t.DataType()))
 		b = append(b, `,"shape":[`...)
@@ -327,13 +330,36 @@ func appendString(b []byte, s string) []byte {
 	return append(b, quoted...)
 }
 
+// escapedSize returns about how long the elements of a string tensor are in JSON, where a special character may take six bytes.
+func escapedSize(data []byte) (size int64) {
+	for _, s := range tensor.EachString(data) {
+		size += int64(len(s) + len(`"",`))
+		for _, c := range s {
+			if c < ' ' || bytes.IndexByte([]byte(`"\<>&`), c) >= 0 {
+				size += 5
+			}
+		}
+	}
+	return size
+}
+
+func appendStrings(b []byte, name string, t tensor.Tensor) ([]byte, error) {
+	for _, s := range tensor.EachString(t.Bytes()) {
+		if !utf8.Valid(s) {
+			return nil, malformed("output %q holds bytes that are not UTF-8, which JSON cannot: ask for it with the parameter binary_data", name)
+		}
+		b = append(appendString(b, string(s)), ',')
+	}
+	return closeArray(b), nil
+}
+
 func appendElements(b []byte, name string, t tensor.Tensor) ([]byte, error) {
 	dt, bits := t.DataType(), t.DataType().Bits()
+	if dt == tensor.TypeString {
+		return appendStrings(b, name, t)
+	}
 	for element := range slices.Chunk(t.Bytes(), bits/8) {
-		var v uint64
-		for i, c := range element {
-			v |= uint64(c) << (8 * i)
-		}
+		v := bitsAt(element)
 		switch {
 		case dt == tensor.TypeBool:
 			b = strconv.AppendBool(b, v != 0)
@@ -344,7 +370,7 @@ func appendElements(b []byte, name string, t tensor.Tensor) ([]byte, error) {
 			}
 			b = strconv.AppendFloat(b, f, 'g', -1, max(bits, 32))
 		case signed(dt):
-			b = strconv.AppendInt(b, int64(v<<(64-bits))>>(64-bits), 10)
+			b = strconv.AppendInt(b, signExtend(v, bits), 10)
 		default:
 			b = strconv.AppendUint(b, v, 10)
 		}

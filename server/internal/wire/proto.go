@@ -89,24 +89,37 @@ func (f field) text() (string, error) {
 	return string(f.data), nil
 }
 
-// checkParameter checks an entry of a map of parameters.
-func checkParameter(entry []byte) error {
-	var key []byte
-	set := false
-	err := eachField(entry, func(f field) error {
+// readParameter reads an entry of a map of parameters, and refuses those that the server can neither honour nor ignore.
+// The value is the field of InferParameter that is set.
+func readParameter(entry []byte) (key []byte, value field, err error) {
+	err = eachField(entry, func(f field) error {
 		if f.number == 1 {
 			key = f.data
 			return nil
 		}
 		return eachField(f.data, func(choice field) error {
-			set = choice.value != 0 || len(choice.data) > 0
+			value = choice
 			return nil
 		})
 	})
-	if set && (string(key) == "classification" || string(key) == "shared_memory_region" || string(key) == "sequence_id") {
-		return unsupported(string(key))
+	if (value.value != 0 || len(value.data) > 0) && (string(key) == "shared_memory_region" || string(key) == "sequence_id") {
+		err = unsupported(string(key))
 	}
-	return err
+	return key, value, err
+}
+
+// readParameter reads a parameter of a requested output.
+func (out *Output) readParameter(entry []byte) error {
+	const int64Param = 2
+	key, value, err := readParameter(entry)
+	if err != nil || string(key) != "classification" {
+		return err
+	}
+	if value.number != int64Param || value.kind != protowire.VarintType {
+		return errClasses
+	}
+	out.Classes = int64(value.value)
+	return nil
 }
 
 // DecodeProto decodes a ModelInferRequest. limit bounds each tensor's bytes.
@@ -124,7 +137,7 @@ func (r *Request) DecodeProto(message []byte, limit int64) error {
 		case 3:
 			r.ID, err = f.text()
 		case 4:
-			err = checkParameter(f.data)
+			_, _, err = readParameter(f.data)
 		case 5:
 			r.encoded = append(r.encoded, f.data)
 		case 6:
@@ -158,7 +171,7 @@ func (r *Request) decodeProtoOutput(message []byte) error {
 		case 1:
 			out.Name, err = f.text()
 		case 2:
-			err = checkParameter(f.data)
+			err = out.readParameter(f.data)
 		}
 		return err
 	})
@@ -186,7 +199,7 @@ func (r *Request) decodeProtoInput(i int, limit int64) error {
 				return nil
 			})
 		case 4:
-			err = checkParameter(f.data)
+			_, _, err = readParameter(f.data)
 		case 5:
 			typed = typed || len(f.data) > 0
 		}
@@ -279,7 +292,7 @@ func (r *Request) parseContents(in input, message []byte) ([]byte, error) {
 func (r *Response) AppendProto(b []byte) []byte {
 	b = appendText(appendText(appendText(b, 1, r.Model), 2, r.Version), 3, r.ID)
 	for _, out := range r.Outputs {
-		t := r.Tensors[out.Name]
+		t := r.Tensor(out)
 		var dims, message [128]byte
 		packed := dims[:0]
 		for _, n := range t.Shape() {

@@ -45,6 +45,8 @@ type Request struct {
 type Output struct {
 	Name   string
 	Binary bool
+	// Classes is the parameter classification, or 0.
+	Classes int64
 }
 
 // Response is the answer to a request. Tensors has at least the Outputs.
@@ -52,6 +54,16 @@ type Response struct {
 	Model, Version, ID string
 	Outputs            []Output
 	Tensors            tensor.Map
+
+	classes tensor.Map // from Classify
+}
+
+// Tensor returns what is sent for an output.
+func (r *Response) Tensor(out Output) tensor.Tensor {
+	if out.Classes > 0 {
+		return r.classes[out.Name]
+	}
+	return r.Tensors[out.Name]
 }
 
 // Reset empties the request, and lets go of the bytes that it was decoded from.
@@ -129,12 +141,17 @@ func (r *Request) allocate(in input, elements int64) ([]byte, error) {
 	if elements != in.shape.Len() {
 		return nil, malformed("input %q has the shape %v, which is %d elements, and the request has %d", in.name, in.shape, in.shape.Len(), elements)
 	}
-	if r.Reserve != nil {
-		if err := r.Reserve(in.size); err != nil {
-			return nil, err
-		}
+	if err := r.reserve(in.size); err != nil {
+		return nil, err
 	}
 	return make([]byte, 0, in.size), nil
+}
+
+func (r *Request) reserve(bytes int64) error {
+	if r.Reserve == nil {
+		return nil
+	}
+	return r.Reserve(bytes)
 }
 
 func (r *Request) add(in input, data []byte) error {
@@ -155,6 +172,8 @@ func (r *Request) want(out Output) error {
 	switch {
 	case len(out.Name) > maxText:
 		return malformed("an output's name is longer than %d bytes", maxText)
+	case out.Classes < 0:
+		return errClasses
 	case len(r.Outputs) == maxTensors:
 		return errTooMany
 	case slices.ContainsFunc(r.Outputs, func(o Output) bool { return o.Name == out.Name }):
@@ -167,6 +186,7 @@ func (r *Request) want(out Output) error {
 var (
 	errTooMany = malformed("a request may have at most %d inputs and as many outputs", maxTensors)
 	errRank    = malformed("a shape may have at most %d axes", maxRank)
+	errClasses = malformed("the parameter classification must be a positive integer, which over gRPC is an int64_param")
 	errText    = malformed("a name or an id must be UTF-8, of at most %d bytes", maxText)
 )
 
@@ -181,6 +201,16 @@ func appendBits(data []byte, v uint64, bits int) []byte {
 	binary.LittleEndian.PutUint64(element[:], v)
 	return append(data, element[:bits/8]...)
 }
+
+// bitsAt is the reverse of appendBits.
+func bitsAt(element []byte) (v uint64) {
+	for i, c := range element {
+		v |= uint64(c) << (8 * i)
+	}
+	return v
+}
+
+func signExtend(v uint64, bits int) int64 { return int64(v<<(64-bits)) >> (64 - bits) }
 
 func signed(dt tensor.DataType) bool {
 	return dt == tensor.TypeInt8 || dt == tensor.TypeInt16 || dt == tensor.TypeInt32 || dt == tensor.TypeInt64
