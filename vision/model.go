@@ -1,6 +1,7 @@
 package vision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,10 +126,7 @@ func (m *Model) run(ctx context.Context, picture *Picture, q query) (*job, error
 	} else {
 		err = m.runAlone(ctx, j, rows)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return j, j.err
+	return j, cmp.Or(j.awaitCheck(), err)
 }
 
 func (m *Model) runAlone(ctx context.Context, j *job, rows int) error {

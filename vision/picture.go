@@ -44,6 +44,9 @@ func (p Picture) RGBA() (*image.RGBA, error) {
 	if err := s.open(&p, DefaultMaxPixels); err != nil {
 		return nil, err
 	}
+	if err := s.jpeg.check(); err != nil {
+		return nil, err
+	}
 	if err := s.moveToHost(); err != nil {
 		return nil, err
 	}
@@ -118,7 +121,7 @@ func (s *source) open(p *Picture, maxPixels int) error {
 		return badPicture("it is empty")
 	case bytes.HasPrefix(p.file, []byte{0xff, markerSOI}):
 		var err error
-		s.file, s.jpeg, err = scanJPEG(p.file)
+		s.file, s.jpeg, err = parseJPEG(p.file)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package vision
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,9 +31,19 @@ type job struct {
 	passes    passes
 	// err is a failure of this picture alone. Its row of the batch is then padding.
 	err error
+	// damage gives the result of the check that runs beside nvJPEG, if there is one.
+	damage <-chan error
 
 	query  query
 	result result
+}
+
+// awaitCheck waits until the picture's memory is no longer read, and returns the job's error.
+func (j *job) awaitCheck() error {
+	if j.damage != nil {
+		j.err, j.damage = cmp.Or(<-j.damage, j.err), nil
+	}
+	return j.err
 }
 
 // batch is the jobs of one call, which are kept for the next.
@@ -121,7 +132,7 @@ func (p *Preprocessor) enter() error {
 	return nil
 }
 
-// open checks and places a picture. It also decodes a file, unless nvJPEG is to.
+// open checks and places a picture. It also decodes a file, unless nvJPEG is to: then the caller must call [job.awaitCheck].
 func (p *Preprocessor) open(j *job, picture *Picture, onGPU bool) (err error) {
 	o := &p.options
 	if err := j.open(picture, o.MaxPixels); err != nil {
@@ -136,7 +147,11 @@ func (p *Preprocessor) open(j *job, picture *Picture, onGPU bool) (err error) {
 	j.y = p.taps.get(axis{at.Picture.Y, at.Input.Y, at.Scaled.Min.Y, at.Scaled.Dy()}, o.Filter)
 	j.passes = choosePasses(o.Filter, at)
 	if onGPU && j.jpeg.forGPU && hasNVJPEG() {
+		j.damage = j.jpeg.startCheck()
 		return nil
+	}
+	if err := j.jpeg.check(); err != nil {
+		return err
 	}
 	return j.decode()
 }
@@ -164,7 +179,7 @@ func jobAt(jobs []*job, row int) *job {
 }
 
 func pictureError(jobs []*job) error {
-	i := slices.IndexFunc(jobs, func(j *job) bool { return j.err != nil })
+	i := slices.IndexFunc(jobs, func(j *job) bool { return j.awaitCheck() != nil })
 	switch {
 	case i < 0:
 		return nil
@@ -185,6 +200,7 @@ func (b *batch) grow(n int) []*job {
 // release lets go of the caller's memory, and keeps the batch for another call.
 func (p *Preprocessor) release(b *batch) {
 	for _, j := range b.jobs {
+		_ = j.awaitCheck() // If it is still running, the call has failed already.
 		*j = job{}
 	}
 	p.batches.Put(b)

@@ -157,6 +157,10 @@ func TestVisionPoolGivesEachItsOwnAnswer(t *testing.T) {
 						_, err := m.Classify(ctx, vision.FromBytes(file[:len(file)-9]), 1)
 						assert.Error(t, err)
 					}
+					if round == (client+1)%8 { // The end of the file is there, and its last blocks are not.
+						_, err := m.Classify(ctx, vision.FromBytes(slices.Concat(file[:len(file)-9], file[len(file)-2:])), 1)
+						assert.ErrorIs(t, err, vision.ErrPicture)
+					}
 					classes, err := m.Classify(ctx, vision.FromBytes(file), 1+client%3)
 					cancel()
 					if err != nil && round == client%8 {

@@ -121,10 +121,10 @@ func TestVisionOutlivesDamagedJPEGs(t *testing.T) {
 		good := harness.NoisyJPEG(t, 160, 96)
 		harness.Must(p.Prepare(dst.Ref(), vision.FromBytes(good)))(t)
 		want := harness.Must(dst.Download())(t).Bytes()
-		var refused, missed, tried int
-		for _, file := range [][]byte{good, harness.Bytes(t, "pictures/progressive.jpg")} {
-			for at := 2; at < len(file); at += 13 + at/20 {
-				damaged := append([]byte{}, file...)
+		var refused, tried int
+		for _, file := range [][]byte{good, harness.Bytes(t, "pictures/progressive.jpg"), harness.Bytes(t, "pictures/restarts.jpg")} {
+			for at := 2; at < len(file); at += 3 + at/100 {
+				damaged := slices.Clone(file)
 				damaged[at] ^= 0xa5
 				tried++
 				_, err := p.Prepare(dst.Ref(), vision.FromBytes(good), vision.FromBytes(damaged))
@@ -133,13 +133,12 @@ func TestVisionOutlivesDamagedJPEGs(t *testing.T) {
 					refused++
 					continue
 				}
-				if _, err := p.Prepare(tensor.Tensor{}, vision.FromBytes(damaged)); err != nil {
-					missed++
-				}
+				_, err = p.Prepare(tensor.Tensor{}, vision.FromBytes(damaged))
+				assert.NoError(t, err, "the GPU took a file of %d bytes with damage at byte %d", len(file), at)
 				require.LessOrEqual(t, harness.MaxDifference(t, want, harness.Must(dst.Download())(t).Bytes()[:len(want)]), 5, "beside damage at byte %d", at)
 			}
 		}
-		t.Logf("of %d damaged files the GPU refused %d, and took %d that Go refuses", tried, refused, missed)
+		t.Logf("of %d damaged files the GPU refused %d", tried, refused)
 		assert.Positive(t, refused)
 	})
 }
