@@ -35,6 +35,13 @@ type classKey struct {
 
 type slot struct {
 	Method
+	since     Version
+	msvcMoves []slotMove
+}
+
+// slotMove is a method's new slot from some release on. MSVC puts a new overload beside the old ones.
+type slotMove struct {
+	slot  int
 	since Version
 }
 
@@ -124,16 +131,39 @@ func (f *family) parseBody(text string) (*body, error) {
 		case enum != "" && len(w) >= 3 && known(w[1]):
 			b.enums[enum] = append(b.enums[enum], enumerator{w[2], n, releases[w[1]], w[len(w)-1] == "deprecated"})
 		case enum == "" && len(w) == 5 && known(w[2]) && n == len(b.classes[class]):
-			// w[1] is the slot under MSVC, which nothing reads until Windows is supported.
 			name, params, _ := strings.Cut(strings.TrimSuffix(w[3], ")"), "(")
-			m := Method{Name: name, Slot: n, Result: w[4]}
+			s := slot{Method: Method{Name: name, Slot: n, Result: w[4]}, since: releases[w[2]]}
 			if params != "" {
-				m.Params = strings.Split(params, ",")
+				s.Params = strings.Split(params, ",")
 			}
-			b.classes[class] = append(b.classes[class], slot{m, releases[w[2]]})
+			if err := s.parseMSVC(w[1], releases); err != nil {
+				return err
+			}
+			b.classes[class] = append(b.classes[class], s)
 		default:
 			return errRow
 		}
 		return nil
 	})
+}
+
+// parseMSVC reads the column of MSVC's slots: "-", "3" or "3,4@10.7.0".
+func (s *slot) parseMSVC(column string, releases map[string]Version) error {
+	if column == "-" {
+		s.MSVCSlot = -1
+		return nil
+	}
+	for part := range strings.SplitSeq(column, ",") {
+		number, since, moved := strings.Cut(part, "@")
+		n, err := strconv.Atoi(number)
+		switch {
+		case err != nil, moved && releases[since] == Version{}:
+			return errRow
+		case moved:
+			s.msvcMoves = append(s.msvcMoves, slotMove{n, releases[since]})
+		default:
+			s.MSVCSlot = n
+		}
+	}
+	return nil
 }

@@ -20,7 +20,7 @@ func (t *Table) Note() string { return t.note }
 // DimsBits returns the width of an entry of Dims: 32 or 64.
 func (t *Table) DimsBits() int { return t.family.dimsBits }
 
-// Method is one slot of a vtable in the Itanium C++ ABI, which Linux uses.
+// Method is one slot of a vtable.
 //
 // Result and Params say how values are passed; Params leaves out the receiver.
 //
@@ -33,14 +33,17 @@ func (t *Table) DimsBits() int { return t.family.dimsBits }
 type Method struct {
 	// Name is the C++ name, which overloads share. The two slots of a
 	// destructor are "~complete" and "~delete".
-	Name   string
-	Slot   int
-	Result string
-	Params []string
+	Name string
+	// Slot is its place in the Itanium C++ ABI, which Linux uses.
+	Slot int
+	// MSVCSlot is its place on Windows. It is -1 for "~complete", since a destructor has one slot there.
+	MSVCSlot int
+	Result   string
+	Params   []string
 }
 
 // Vtable returns the methods that this release has in a class, inherited ones
-// included, indexed by slot. The class is named as in C++ without its
+// included, indexed by Slot. The class is named as in C++ without its
 // namespace: "VCudaEngine", "IParser", "ILogger". The result is the caller's to
 // keep, and is nil if the release has no such class.
 func (t *Table) Vtable(class string) []Method {
@@ -48,6 +51,11 @@ func (t *Table) Vtable(class string) []Method {
 	for _, s := range t.slots(class) {
 		m := s.Method
 		m.Params = slices.Clone(m.Params)
+		for _, move := range s.msvcMoves {
+			if t.reaches(move.since) {
+				m.MSVCSlot = move.slot
+			}
+		}
 		methods = append(methods, m)
 	}
 	return methods

@@ -12,8 +12,6 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-func available() error { return nil }
-
 // dlopen and dlsym lock the thread because dlerror is per thread, and purego asks for it in a second call.
 
 func dlopen(path string, deepBind bool) (uintptr, error) {

@@ -1,19 +1,8 @@
-//go:build !linux || !(amd64 || arm64) || puretrt_static
+//go:build !windows && (!linux || !(amd64 || arm64) || puretrt_static)
 
 package loader
 
-import (
-	"fmt"
-	"os"
-	"runtime"
-)
-
-func available() error {
-	if runtime.GOOS == "linux" && (runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64") {
-		return fmt.Errorf("%w in a program built with the tag puretrt_static; build it without the tag", ErrNotAvailable)
-	}
-	return fmt.Errorf("%w on %s/%s; puretrt loads them on linux/amd64 and linux/arm64", ErrNotAvailable, runtime.GOOS, runtime.GOARCH)
-}
+import "os"
 
 func dlopen(string, bool) (uintptr, error) { return 0, available() }
 

@@ -5,5 +5,8 @@
 // needed, not even for the libraries that TensorRT opens later by name. Nothing is ever unloaded,
 // because these libraries start threads and register exit handlers.
 //
+// On Windows, loading the first library takes the working directory and PATH out of the search for
+// DLLs, for the whole process (SetDefaultDllDirectories).
+//
 // Everything here is safe for concurrent use. Importing the package loads nothing.
 package loader

@@ -10,7 +10,7 @@ var (
 	ErrNotFound = errors.New("library not found")
 
 	// ErrNotAvailable means that this program cannot load native libraries at all: it was built for
-	// a system other than Linux on amd64 or arm64, or with the tag puretrt_static.
+	// a system other than Linux on amd64 or arm64 and Windows on amd64, or with the tag puretrt_static.
 	ErrNotAvailable = errors.New("native libraries are not available")
 )
 

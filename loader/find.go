@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
+
+	"github.com/puretrt/puretrt/internal/sharedlib"
 )
 
 // Component is a product that [Find] can look for.
@@ -56,7 +57,7 @@ const (
 	SourceBundle                  // in the [BundleFolder] beside the program
 	SourceInstalled               // put in [InstallDir] by `puretrt install`
 	SourcePython                  // a Python or conda environment
-	SourceSystem                  // LD_LIBRARY_PATH, ld.so.conf or a usual system folder
+	SourceSystem                  // LD_LIBRARY_PATH, ld.so.conf, CUDA_PATH or a usual system folder
 )
 
 // String describes the source.
@@ -95,7 +96,7 @@ type Search struct {
 
 const lineRTX = "rtx"
 
-// A kind is one library, named by its file name up to ".so".
+// A kind is one library, named without the system's prefix, version and extension.
 type kind struct {
 	stem      string
 	component Component
@@ -105,13 +106,13 @@ type kind struct {
 
 // Within a line, the order here is the order of preference.
 var kinds = []kind{
-	{"libnvinfer", TensorRT, Full, ""},
-	{"libnvinfer_lean", TensorRT, Lean, ""},
-	{"libnvinfer_dispatch", TensorRT, Dispatch, ""},
-	{"libtensorrt_rtx", TensorRT, Full, lineRTX},
-	{"libcudart", CUDARuntime, Full, ""},
-	{"libonnxruntime", ONNXRuntime, Full, "1"},
-	{"libnvjpeg", NVJPEG, Full, ""},
+	{"nvinfer", TensorRT, Full, ""},
+	{"nvinfer_lean", TensorRT, Lean, ""},
+	{"nvinfer_dispatch", TensorRT, Dispatch, ""},
+	{"tensorrt_rtx", TensorRT, Full, lineRTX},
+	{"cudart", CUDARuntime, Full, ""},
+	{"onnxruntime", ONNXRuntime, Full, "1"},
+	{"nvjpeg", NVJPEG, Full, ""},
 }
 
 // Find lists the installed copies of c. It loads nothing and reads the environment on each call.
@@ -145,18 +146,17 @@ type candidate struct {
 func scan(p searchDir, c Component) []candidate {
 	var found []candidate
 	for _, name := range names(p.dir) {
-		stem, _, _ := strings.Cut(name, ".")
+		stem, version, ok := sharedlib.ParseName(name)
 		k := slices.IndexFunc(kinds, func(k kind) bool { return k.stem == stem && k.component == c })
 		if k < 0 {
 			continue
 		}
 		path := filepath.Join(p.dir, name)
-		version, ok := fileVersion(name)
 		if !ok || !usable(path) {
 			continue
 		}
 		target := realPath(path)
-		if v, _ := fileVersion(filepath.Base(target)); len(v) > len(version) {
+		if v := fileVersion(target); len(v) > len(version) {
 			version = v
 		}
 		line := kinds[k].line
@@ -182,20 +182,24 @@ func scan(p searchDir, c Component) []candidate {
 	return found
 }
 
-// fileVersion returns 10, 3 for "libx.so.10.3" and nothing for "libx.so". Other forms are not ok.
-func fileVersion(name string) (version []int, ok bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) < 2 || parts[1] != "so" {
-		return nil, false
+// fileVersion returns the version in the name of the file at path, if it has one.
+func fileVersion(path string) []int {
+	_, version, _ := sharedlib.ParseName(filepath.Base(path))
+	return version
+}
+
+// usable reports whether path is a file and not one for another CPU. A damaged file counts,
+// so that opening it tells the user what is wrong with it.
+func usable(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
 	}
-	for _, part := range parts[2:] {
-		n, err := strconv.Atoi(part)
-		if err != nil {
-			return nil, false
-		}
-		version = append(version, n)
+	f, err := os.Open(path)
+	if err != nil {
+		return true
 	}
-	return version, true
+	defer func() { _ = f.Close() }()
+	return !forAnotherCPU(f)
 }
 
 // names lists a folder in no order. One that cannot be read counts as empty.

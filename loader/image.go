@@ -3,34 +3,23 @@ package loader
 import (
 	"bytes"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/natefinch/atomic"
 )
 
-var (
-	images = map[[sha256.Size]byte]*Library{}
-
-	// memfds stay open for good. If a number were reused, dlopen would take /proc/self/fd/N for the
-	// library that had it before.
-	memfds []*os.File
-
-	// newMemfd is a variable so that tests can stand in for a host that forbids them.
-	newMemfd = memfd
-)
+var images = map[[sha256.Size]byte]*Library{}
 
 // OpenImage loads a shared library held in memory; name labels it in errors and in /proc.
-// Where the host forbids that, it loads a copy in [CacheDir] whose content it has checked.
+// On Windows, and where a host forbids that, it loads a copy in [CacheDir] whose content it has checked.
 // Equal images give the same Library.
 func OpenImage(name string, image []byte) (*Library, error) {
 	if err := available(); err != nil {
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
-	if _, err := parseELF(bytes.NewReader(image), int64(len(image))); err != nil {
+	if err := checkImage(bytes.NewReader(image), int64(len(image))); err != nil {
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
 	mu.Lock()
@@ -42,70 +31,30 @@ func OpenImage(name string, image []byte) (*Library, error) {
 	return l, nil
 }
 
-func openImage(name string, image []byte, deepBind bool) (*Library, error) {
-	sum := sha256.Sum256(image)
-	if l := images[sum]; l != nil {
-		return l, nil
-	}
-	l, err := openMemfd(name, image, deepBind)
-	if refused := (refusedError{}); errors.As(err, &refused) {
-		l, err = openCopy(fmt.Sprintf("%x-%s", sum[:16], name), image, deepBind)
-		if err != nil {
-			err = fmt.Errorf("%w (loading from memory failed too: %w); %s must be writable and allow execution",
-				err, refused.error, envCacheDir)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	images[sum] = l
-	return l, nil
-}
-
-// refusedError is a failure of the memfd itself, as opposed to one of the image's dependencies.
-type refusedError struct{ error }
-
-func openMemfd(name string, image []byte, deepBind bool) (*Library, error) {
-	f, err := newMemfd(name)
-	if err != nil {
-		return nil, refusedError{err}
-	}
-	// Other code may have loaded /proc/self/fd/N and closed N since, and dlopen would return that library
-	// for the same path. The dot makes this path differ.
-	l := &Library{path: fmt.Sprintf("/proc/self/fd/./%d", f.Fd())}
-	if _, err := f.Write(image); err != nil {
-		_ = f.Close()
-		return nil, refusedError{err}
-	}
-	l.handle, err = dlopen(l.path, deepBind)
-	if err != nil {
-		_ = f.Close()
-		if strings.HasPrefix(err.Error(), l.path) {
-			return nil, refusedError{err}
-		}
-		return nil, err
-	}
-	memfds = append(memfds, f)
-	return l, nil
-}
-
-func openCopy(name string, image []byte, deepBind bool) (*Library, error) {
+// cachedCopy returns the path of a file in the cache folder that holds image.
+func cachedCopy(name string, image []byte) (string, error) {
 	dir, err := CacheDir()
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	path := filepath.Join(dir, "images", name)
-	if have, err := os.ReadFile(path); err != nil || !bytes.Equal(have, image) {
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			return nil, err
-		}
-		if err := atomic.WriteFile(path, bytes.NewReader(image)); err != nil {
-			return nil, err
-		}
+	return copyIn(filepath.Join(dir, "images"), name, image)
+}
+
+func copyIn(dir, name string, image []byte) (string, error) {
+	path := filepath.Join(dir, name)
+	intact := func() bool {
+		have, err := os.ReadFile(path)
+		return err == nil && bytes.Equal(have, image)
 	}
-	handle, err := dlopen(path, deepBind)
-	if err != nil {
-		return nil, err
+	if intact() {
+		return path, nil
 	}
-	return &Library{path: path, handle: handle}, nil
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	// Windows refuses to replace the copy that another process has just written and loaded.
+	if err := atomic.WriteFile(path, bytes.NewReader(image)); err != nil && !intact() {
+		return "", err
+	}
+	return path, nil
 }

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
+
+	"github.com/puretrt/puretrt/internal/sharedlib"
 )
 
 var (
@@ -20,7 +20,7 @@ var (
 type Library struct {
 	path   string
 	handle uintptr
-	rpath  []string // inherited from its stub
+	rpath  []string // the folders where it finds others by name
 	linkage
 }
 
@@ -47,12 +47,11 @@ func Open(path string) (*Library, error) {
 type openOptions struct {
 	bind    []string // loaded libraries whose symbols take precedence over those of another file with their soname
 	rpath   []string // folders, besides its own, where the library finds others by name
-	dlopen  uintptr  // see stub
+	dlopen  uintptr  // on Linux, the function that it gets in place of the system's
 	pending []string // dependencies already being looked for
 }
 
-// open loads a library as the dependency of a stub. Each time that glibc misses one of the library's own
-// dependencies, open loads that from the searched folders and tries again. The caller holds mu.
+// open loads a library and its dependencies. The caller holds mu.
 func open(path string, o openOptions) (*Library, error) {
 	if err := available(); err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -73,35 +72,11 @@ func open(path string, o openOptions) (*Library, error) {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	near := append([]string{filepath.Dir(path), filepath.Dir(target)}, o.rpath...)
-	l.rpath = rpathDirs(near)
-	for {
-		err := stub{needed: append(slices.Clone(o.bind), path), rpath: near, dlopen: o.dlopen}.load()
-		if err == nil {
-			l.handle, err = dlopen(path, false)
-		}
-		if err == nil {
-			opened[target] = l
-			return l, nil
-		}
-		name := missingName(err)
-		if name == "" || slices.Contains(o.pending, name) {
-			return nil, fmt.Errorf("open %s: %w", path, err)
-		}
-		o.pending = append(slices.Clip(o.pending), name)
-		if err := openDependency(name, path, near, o.pending); err != nil {
-			return nil, err
-		}
+	if err := l.load(near, o); err != nil {
+		return nil, err
 	}
-}
-
-// missingName returns the library that glibc says it could not find, if that is what err says.
-func missingName(err error) string {
-	before, _, ok := strings.Cut(err.Error(), ": cannot open shared object file")
-	name := before[strings.LastIndex(before, " ")+1:]
-	if !ok || strings.Contains(name, "/") {
-		return ""
-	}
-	return name
+	opened[target] = l
+	return l, nil
 }
 
 // openDependency finds and loads the library name, which the library at the path user needs.
@@ -121,24 +96,21 @@ func openDependency(name, user string, near, pending []string) error {
 }
 
 func dependencyCure(name string) string {
-	switch stem, _, _ := strings.Cut(name, "."); {
-	case name == "libcublas.so.12", name == "libcublasLt.so.12", name == "libcudnn.so.8":
+	stem, version, _ := sharedlib.ParseName(name)
+	major := fmt.Sprint(append(version, 0)[0])
+	switch {
+	case strings.EqualFold(stem, "cublas") && major == "12", strings.EqualFold(stem, "cublasLt") && major == "12", stem == "cudnn" && major == "8":
 		return cure("8")
-	case stem == "libcudart":
-		return cure("cuda" + strings.Replace(strings.TrimPrefix(name, "libcudart"), ".so.", "==", 1))
-	case stem == "libcuda":
+	case stem == "cudart" && version != nil:
+		return cure("cuda==" + major)
+	case stem == "cudart":
+		return cure("cuda")
+	case stem == "cuda", stem == "nvcuda":
 		return "install NVIDIA's driver"
+	case strings.HasPrefix(stem, "msvcp"), strings.HasPrefix(stem, "vcruntime"):
+		return "install Microsoft's Visual C++ Redistributable for x64, or put its DLLs beside the program"
 	}
 	return "install the package that has it, or add its folder to " + envLibPath
-}
-
-// finds reports whether l, opening a library by name, looks in dir.
-func (l *Library) finds(dir string) bool {
-	dirs := l.rpath
-	if len(l.runpath) > 0 {
-		dirs = l.runpath
-	}
-	return slices.ContainsFunc(dirs, func(d string) bool { return realPath(d) == realPath(dir) })
 }
 
 // provide makes l get the file at path when it opens name. That file is loaded now only if l would not find it.
@@ -151,29 +123,4 @@ func (l *Library) provide(name, path string) error {
 		return err
 	}
 	return other.addAlias(name)
-}
-
-// addAlias makes every later dlopen of name return l, unless a loaded library has that name already.
-// It has glibc search for the name once and find a link to l, after which glibc remembers the name.
-// A stub with that soname would not do, because TensorRT reads the file behind the handle that it gets.
-func (l *Library) addAlias(name string) error {
-	if name == l.soname {
-		return nil
-	}
-	dir := filepath.Dir(l.path)
-	if name != filepath.Base(l.path) || strings.Contains(dir, ":") {
-		var err error
-		dir, err = os.MkdirTemp("", "puretrt-")
-		if err != nil {
-			return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
-		}
-		defer func() { _ = os.RemoveAll(dir) }()
-		if err := os.Symlink(l.path, filepath.Join(dir, name)); err != nil {
-			return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
-		}
-	}
-	if err := (stub{needed: []string{name}, rpath: []string{dir}}).load(); err != nil {
-		return fmt.Errorf("offer %s as %s: %w", l.path, name, err)
-	}
-	return nil
 }

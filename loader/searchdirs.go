@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,9 +15,6 @@ const (
 	envLibPath  = "PURETRT_LIB_PATH"
 	envCacheDir = "PURETRT_CACHE_DIR"
 )
-
-// systemRoot is a variable so that tests can lay out a system of their own.
-var systemRoot = "/"
 
 // CacheDir returns the folder for installed libraries and caches: PURETRT_CACHE_DIR, or else
 // "puretrt" in the user's cache folder. It does not create it.
@@ -67,7 +62,7 @@ func searchDirs() []searchDir {
 	}
 	for _, dir := range envList(envLibPath) {
 		add(SourceLibPath, dir)
-		add(SourceLibPath, expand(dir, "lib")...) // the root of an unpacked tarball
+		add(SourceLibPath, expand(dir, archiveDirs...)...)
 	}
 	if onJetson() {
 		add(SourceJetPack, systemDirs()...)
@@ -80,13 +75,6 @@ func searchDirs() []searchDir {
 	add(SourcePython, pythonDirs()...)
 	add(SourceSystem, systemDirs()...)
 	return all
-}
-
-// onJetson reports whether this is a Tegra system, by the two signs that NVIDIA's container toolkit goes by.
-func onJetson() bool {
-	_, err := os.Stat(filepath.Join(systemRoot, "etc/nv_tegra_release"))
-	family, _ := os.ReadFile(filepath.Join(systemRoot, "sys/devices/soc0/family"))
-	return err == nil || strings.HasPrefix(strings.ToLower(string(family)), "tegra")
 }
 
 // searchDirsAfter returns first, and then every other folder to search.
@@ -113,87 +101,14 @@ func envList(name string) []string {
 // pythonDirs returns the library folders of Python packages. It goes by the usual layout of
 // environments, since asking Python would take far longer.
 func pythonDirs() []string {
-	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
-	if base := os.Getenv("PYTHONUSERBASE"); base != "" {
-		prefixes = append(prefixes, base)
-	} else if home, err := os.UserHomeDir(); err == nil {
-		prefixes = append(prefixes, filepath.Join(home, ".local"))
-	}
-	for _, name := range []string{"python3", "python"} {
-		// Links stay unresolved: a virtual environment's python is a link to the system's.
-		if exe, err := exec.LookPath(name); err == nil {
-			prefix := filepath.Dir(filepath.Dir(exe))
-			prefixes = append(prefixes, prefix)
-			if filepath.Base(filepath.Dir(exe)) == "shims" { // pyenv
-				prefixes = append(prefixes, expand(prefix, "versions/*")...)
-			}
-		}
-	}
-	prefixes = append(prefixes, expand(systemRoot, "usr/local", "usr")...)
-
-	sites := envList("PYTHONPATH")
-	for _, prefix := range prefixes {
-		sites = append(sites, expand(prefix, "lib/python3*/*-packages", "lib64/python3*/site-packages")...)
-	}
 	var dirs []string
-	for _, site := range sites {
+	for _, site := range append(envList("PYTHONPATH"), sitePackages()...) {
 		dirs = append(dirs, site)
-		dirs = append(dirs, expand(site, "tensorrt_libs", "tensorrt", "tensorrt_*", "nvidia/*/lib", "onnxruntime/capi")...)
+		dirs = append(dirs, expand(site, "tensorrt_libs", "tensorrt", "tensorrt_*")...)
+		dirs = append(dirs, expand(site, nvidiaWheelDirs...)...)
+		dirs = append(dirs, expand(site, "onnxruntime/capi")...)
 	}
-	return append(dirs, expand(os.Getenv("CONDA_PREFIX"), "lib")...)
-}
-
-func systemDirs() []string {
-	triple := "x86_64-linux-gnu"
-	if runtime.GOARCH == "arm64" {
-		triple = "aarch64-linux-gnu"
-	}
-	dirs := envList("LD_LIBRARY_PATH")
-	dirs = append(dirs, ldConf(filepath.Join(systemRoot, "etc/ld.so.conf"), map[string]bool{})...)
-	for _, name := range []string{"CUDA_HOME", "CUDA_PATH"} {
-		dirs = append(dirs, expand(os.Getenv(name), "lib64", "lib")...)
-	}
-	return append(dirs, expand(systemRoot,
-		"usr/lib/"+triple, "usr/lib64", "usr/lib", "usr/local/lib", "usr/local/lib64", // apt, rpm
-		"usr/lib/"+triple+"/nvidia", "usr/lib/"+triple+"/tegra", // JetPack
-		"opt/[Tt]ensor[Rr][Tt]*/lib", "usr/local/[Tt]ensor[Rr][Tt]*/lib", // tarballs
-		"opt/onnxruntime*/lib", "usr/local/onnxruntime*/lib",
-		"usr/local/cuda/lib64", "usr/local/cuda/targets/*/lib", "usr/local/cuda-*/lib64", "opt/cuda/lib64",
-	)...)
-}
-
-// ldConf returns the folders that an ld.so.conf file names.
-func ldConf(path string, seen map[string]bool) []string {
-	if seen[path] {
-		return nil
-	}
-	seen[path] = true
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil
-	}
-	var dirs []string
-	for line := range strings.Lines(string(text)) {
-		line, _, _ = strings.Cut(line, "#")
-		line = strings.TrimSpace(line)
-		if fields := strings.Fields(line); len(fields) > 1 && fields[0] == "include" {
-			for _, pattern := range fields[1:] {
-				base := filepath.Dir(path)
-				if filepath.IsAbs(pattern) {
-					base = systemRoot
-				}
-				dir := filepath.Join(base, filepath.Dir(pattern))
-				for _, name := range slices.Sorted(slices.Values(names(dir))) {
-					if ok, _ := filepath.Match(filepath.Base(pattern), name); ok {
-						dirs = append(dirs, ldConf(filepath.Join(dir, name), seen)...)
-					}
-				}
-			}
-		} else if dir := filepath.Join(systemRoot, line); filepath.IsAbs(line) && isDir(dir) {
-			dirs = append(dirs, dir)
-		}
-	}
-	return dirs
+	return append(dirs, expand(os.Getenv("CONDA_PREFIX"), condaDir)...)
 }
 
 // expand returns the folders under base that match the patterns, higher numbers first.

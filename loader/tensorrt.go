@@ -6,12 +6,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/puretrt/puretrt/internal/sharedlib"
 )
 
 const (
-	leanStem     = "libnvinfer_lean"
-	pluginStem   = "libnvinfer_plugin"
-	resourceStem = "libnvinfer_builder_resource"
+	leanStem     = "nvinfer_lean"
+	pluginStem   = "nvinfer_plugin"
+	resourceStem = "nvinfer_builder_resource"
 )
 
 // Open loads the library, as [Open] does. A dispatch runtime can then open the lean runtime of its
@@ -35,7 +37,7 @@ func (f File) open() (*Library, error) {
 	l, err := open(f.Path, o)
 	if err == nil {
 		// Most plans carry their own lean runtime, so a broken one on disk must not stop them.
-		_ = l.provide(leanStem+".so."+f.Line, leans[0].Path)
+		_ = l.provide(sharedlib.Name(leanStem, f.Line), leans[0].Path)
 	}
 	return l, err
 }
@@ -47,9 +49,9 @@ func (f File) OpenParser() (*Library, error) {
 	case f.Flavor != Full:
 		return f.lacks("ONNX parser", "it only runs plans; "+cure(f.Line))
 	case f.Line == lineRTX:
-		return f.openCompanion("libtensorrt_onnxparser_rtx")
+		return f.openCompanion("tensorrt_onnxparser_rtx")
 	}
-	return f.openCompanion("libnvonnxparser")
+	return f.openCompanion("nvonnxparser")
 }
 
 // OpenPlugins loads f and the stock plugins that belong to it: the version-compatible ones for a lean
@@ -61,7 +63,7 @@ func (f File) OpenPlugins() (*Library, error) {
 	case f.Flavor == Full:
 		return f.openCompanion(pluginStem)
 	}
-	return f.openCompanion("libnvinfer_vc_plugin")
+	return f.openCompanion("nvinfer_vc_plugin")
 }
 
 // lacks returns the error for a part that f's flavor or line does not have.
@@ -96,40 +98,29 @@ func (f File) companion(core *Library, stem string) (*Library, error) {
 	// Line 8's parser links the plugins, which have to be this release's too. If that fails,
 	// opening the parser says why.
 	link, _ := readLinkage(path)
-	if stem != pluginStem && slices.Contains(link.needed, pluginStem+".so."+f.Line) {
+	if stem != pluginStem && slices.Contains(link.needed, sharedlib.Name(pluginStem, f.Line)) {
 		if plugins, err := f.companion(core, pluginStem); err == nil {
 			o.bind = append(o.bind, plugins.path)
 		}
 	}
 
-	// RTX's parser opens its core library by soname, in the middle of parsing. That yields whichever
-	// release was loaded first, and releases are not compatible. For a plugin's layer it asks for the
-	// name without a version, which the wheel lacks, and aborts the process if that fails.
-	if f.Line == lineRTX && core.soname != "" {
-		const unversioned = "libtensorrt_rtx.so"
-		if first, err := dlopen(core.soname, false); err != nil || first != core.handle {
-			o.dlopen, err = redirectedDlopen(core.path, core.soname, unversioned)
-			if err != nil {
-				return nil, fmt.Errorf("bind %s to %s while another release is loaded: %w", path, core.path, err)
-			}
-		} else {
-			_ = core.addAlias(unversioned) // Most models do not need it, so a read-only host must not stop them.
-		}
+	if err := f.bind(core, path, &o); err != nil {
+		return nil, err
 	}
 	return open(path, o)
 }
 
 // findCompanion returns the path of the companion library whose version matches f's.
 func (f File) findCompanion(stem string) (string, error) {
-	version, _ := fileVersion(filepath.Base(realPath(f.Path)))
+	version := fileVersion(realPath(f.Path))
 	if len(version) == 0 {
-		version, _ = fileVersion(filepath.Base(f.Path))
+		version = fileVersion(f.Path)
 	}
 	name := f.Line
 	if f.Flavor != Full && f.Line != "8" {
 		name += "-lean"
 	}
-	e := &NotFoundError{What: stem + " for " + f.Path, Cure: cure(name)}
+	e := &NotFoundError{What: sharedlib.Prefix + stem + " for " + f.Path, Cure: cure(name)}
 	near := f.packageDirs()
 	for i, dir := range searchDirsAfter(near) {
 		e.Tried = append(e.Tried, dir)
@@ -152,15 +143,12 @@ func (f File) findCompanion(stem string) (string, error) {
 func bestMatch(dir, stem string, version []int) string {
 	best, most := "", -1
 	for _, name := range names(dir) {
-		have, ok := []int(nil), false
-		if strings.HasPrefix(name, stem+".") {
-			have, ok = fileVersion(name)
-		}
+		named, have, ok := sharedlib.ParseName(name)
 		path := filepath.Join(dir, name)
-		if !ok || !usable(path) {
+		if !ok || named != stem || !usable(path) {
 			continue
 		}
-		if v, _ := fileVersion(filepath.Base(realPath(path))); len(v) > len(have) {
+		if v := fileVersion(realPath(path)); len(v) > len(have) {
 			have = v
 		}
 		n := min(len(have), len(version))
@@ -186,7 +174,7 @@ func (f File) PrepareBuilder() error {
 	if err != nil || f.Line == lineRTX { // RTX is one file
 		return err
 	}
-	version := release(f.Path)
+	version := core.release()
 	if version == "" {
 		return nil // the files' names are unknown; those beside the library are found anyway
 	}
@@ -199,8 +187,9 @@ func (f File) PrepareBuilder() error {
 
 // provideResources lets core find its builder resources: one for all GPUs or, in later releases, one for each architecture.
 func (f File) provideResources(core *Library, version string) error {
+	prefix, suffix := sharedlib.Prefix+resourceStem, sharedlib.Suffix(version)
 	e := &NotFoundError{
-		What: fmt.Sprintf("%s*.so.%s, which %s needs to build plans,", resourceStem, version, f.Path),
+		What: fmt.Sprintf("%s*%s, which %s needs to build plans,", prefix, suffix, f.Path),
 		Cure: cure(f.Line),
 	}
 	for _, dir := range searchDirsAfter(f.packageDirs()) {
@@ -209,8 +198,8 @@ func (f File) provideResources(core *Library, version string) error {
 		found := false
 		for _, name := range names(dir) {
 			path := filepath.Join(dir, name)
-			if strings.HasPrefix(name, resourceStem) && strings.HasSuffix(name, ".so."+version) && usable(path) {
-				found = found || !strings.HasPrefix(name, resourceStem+"_win") // those build for Windows
+			if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix) && usable(path) {
+				found = found || !strings.HasPrefix(name, prefix+"_win") // those build for Windows
 				errs = append(errs, core.provide(name, path))
 			}
 		}
@@ -224,9 +213,9 @@ func (f File) provideResources(core *Library, version string) error {
 // provideLean lets core find the lean runtime of its release. Having none is no error: only a version-compatible
 // build needs it, and TensorRT then names the file. Line 8 asks for it by full version, a name that its wheel lacks.
 func (f File) provideLean(core *Library, version string) {
-	name := leanStem + ".so." + f.Line
+	name := sharedlib.Name(leanStem, f.Line)
 	if f.Line == "8" {
-		name = leanStem + ".so." + version
+		name = sharedlib.Name(leanStem, version)
 	}
 	near := f.packageDirs()
 	for _, dir := range near {
@@ -243,7 +232,7 @@ func (f File) provideLean(core *Library, version string) {
 		}
 		if l, err := open(lean.Path, openOptions{}); err == nil && l.libVersion() == core.libVersion() {
 			_ = l.addAlias(name)
-			_ = l.addAlias(leanStem + ".so." + version)
+			_ = l.addAlias(sharedlib.Name(leanStem, version))
 			return
 		}
 	}

@@ -2,16 +2,16 @@ package trt
 
 import (
 	"cmp"
-	"debug/elf"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -201,7 +201,7 @@ func (r *registry) loadExported(c *native.Call, lib *loader.Library) error {
 	defer scope.Close()
 	ptr := r.ptr(c)
 	registrySetErrorRecorder.Call(c, ptr, scope.Recorder())
-	handle := registryLoadLibrary.Call(c, ptr, lib.Path())
+	handle := registryLoadLibrary.Call(c, ptr, c.Path(lib.Path()))
 	_ = c.Try(func() { registrySetErrorRecorder.Call(c, ptr, 0) })
 	if handle == 0 {
 		return errors.New("TensorRT did not take its plugins: it must export setLoggerFinder too, and none of them may be registered already")
@@ -209,20 +209,20 @@ func (r *registry) loadExported(c *native.Call, lib *loader.Library) error {
 	return nil
 }
 
-var coreLibrary = regexp.MustCompile(`^lib(?:nvinfer(?:_lean|_dispatch)?\.so\.(\d+)|tensorrt_(rtx)\.so)`)
-
 // checkLine refuses a library that was built for another line, whose plugins would crash this one.
 func (r *registry) checkLine(path string) error {
-	f, err := elf.Open(path)
-	if err != nil {
-		return nil // opening it says what is wrong
-	}
-	defer func() { _ = f.Close() }()
-	needed, _ := f.ImportedLibraries()
+	needed, _ := sharedlib.Imports(path) // Opening it says what is wrong.
 	for _, name := range needed {
-		if m := coreLibrary.FindStringSubmatch(name); m != nil && abi.Line(m[1]+m[2]) != r.lib.Version.Line {
+		var line abi.Line
+		switch stem, version, _ := sharedlib.ParseName(name); {
+		case stem == "tensorrt_rtx":
+			line = abi.LineRTX
+		case slices.Contains([]string{"nvinfer", "nvinfer_lean", "nvinfer_dispatch"}, stem) && version != nil:
+			line = abi.Line(strconv.Itoa(version[0]))
+		}
+		if line != "" && line != r.lib.Version.Line {
 			return fmt.Errorf("it is linked with %s, and %s is loaded: rebuild it, or set PURETRT_LINE=%s",
-				name, native.Describe(r.lib.Version), m[1]+m[2])
+				name, native.Describe(r.lib.Version), line)
 		}
 	}
 	return nil

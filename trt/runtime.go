@@ -124,7 +124,7 @@ func loadLean(c *native.Call, outer *native.Handle, path string) (lean *native.H
 	if err != nil {
 		return nil, c.Fail(fmt.Errorf("RuntimeOptions.LeanRuntime: %w", err))
 	}
-	ptr := runtimeLoadRuntime.Call(c, outer.Ptr, path)
+	ptr := runtimeLoadRuntime.Call(c, outer.Ptr, c.Path(path))
 	if !native.Valid(ptr) {
 		return nil, c.Fail(fmt.Errorf("cannot use %s as a lean runtime: it must be the libnvinfer_lean of this line or the one before", path))
 	}

@@ -9,7 +9,11 @@
 //
 // Each struct has a twin in internal/native, which must change with it.
 
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 
 typedef __UINT64_TYPE__ W; // an integer or a pointer
 typedef __INT32_TYPE__ I32;
@@ -42,8 +46,30 @@ typedef struct {
 // how a log line finds the operation that caused it.
 static _Thread_local Call *current;
 
-#define EIGHT_WORDS W, W, W, W, W, W, W, W
 #define EIGHT(a) (a)[0], (a)[1], (a)[2], (a)[3], (a)[4], (a)[5], (a)[6], (a)[7]
+
+#ifdef _WIN32
+// What a C runtime would supply: the directory of thread-local storage, and an entry point.
+unsigned _tls_index;
+__attribute__((section(".tls"))) char _tls_start;
+__attribute__((section(".tls$ZZZ"))) char _tls_end;
+__attribute__((used)) const struct { void *start, *end, *index, *callbacks; unsigned zero_fill, flags; } _tls_used = {
+    &_tls_start, &_tls_end, &_tls_index, 0, 0, 0};
+int DllMainCRTStartup(void) { return 1; }
+
+// Windows gives each of the first four arguments an integer and a float register, by position, and
+// a variadic call puts a double in both. So Go places floats as words, and a struct's hidden pointer too.
+#define BOTH(word) __builtin_bit_cast(double, word)
+#define CALL(Result, c) \
+  ((Result(*)(W, ...))c->fn)(c->arg[0], BOTH(c->arg[1]), BOTH(c->arg[2]), BOTH(c->arg[3]), \
+                             c->arg[4], c->arg[5], c->arg[6], c->arg[7], EIGHT(c->arg + 8), EIGHT(c->arg + 16))
+
+static void invoke(Call *c) {
+  if (c->returns == RETURN_FLOAT) c->result.real = CALL(float, c);
+  else c->result.word = CALL(W, c);
+}
+#else
+#define EIGHT_WORDS W, W, W, W, W, W, W, W
 #define CALL(Result, c) \
   ((Result(*)(EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, float, float, float, float))c->fn)( \
       EIGHT(c->arg), EIGHT(c->arg + 8), EIGHT(c->arg + 16), c->real[0], c->real[1], c->real[2], c->real[3])
@@ -56,6 +82,7 @@ static void invoke(Call *c) {
   default: c->result.word = CALL(W, c);
   }
 }
+#endif
 
 // Makes one call. It returns cudaSetDevice's status, and calls nothing if that is not 0.
 EXPORT I32 pt_call(Call *c) {
@@ -121,11 +148,12 @@ typedef struct {
 
 // A vtable holds thunks, which tell Go their number. One that takes fewer arguments
 // than these passes on leftovers from registers and the stack, which Go never reads.
-#define PARAMETERS Object *o, W a, W b, W c, W d, W e, W f, W g, W h, W i, W j, float real
+#define AFTER_RECEIVER W a, W b, W c, W d, W e, W f, W g, W h, W i, W j, float real
+#define PARAMETERS Object *o, AFTER_RECEIVER
 #define ARGUMENTS o, a, b, c, d, e, f, g, h, i, j, real
 
 // Thunks below WIDE return a word. The next two return 64-bit Dims or DimsExprs, which are laid out alike.
-enum { WIDE = 32, NARROW = WIDE + 2, LOG, INTERFACE_INFO };
+enum { WIDE = 32, NARROW = WIDE + 2, LOG, INTERFACE_INFO, WORD_AND_FLOAT };
 enum { WARNING = 2 };
 
 __attribute__((noinline)) static W send(W thunk, Dims64 *returned, PARAMETERS) {
@@ -141,16 +169,25 @@ __attribute__((noinline)) static W send(W thunk, Dims64 *returned, PARAMETERS) {
 #define WORD_THUNK(n) static W thunk##n(PARAMETERS) { return send(n, 0, ARGUMENTS); }
 EACH_NUMBER(WORD_THUNK)
 
-#define WIDE_THUNK(n) static Dims64 thunk##n(PARAMETERS) { Dims64 wide; send(n, &wide, ARGUMENTS); return wide; }
+// Under MSVC, a method that returns a struct takes its address after the receiver, and returns that.
+#ifdef _WIN32
+#define STRUCT_THUNK(Result, name, ...) static Result *name(Object *o, Result *out, ##__VA_ARGS__)
+#define RETURN(value) return *out = value, out
+#else
+#define STRUCT_THUNK(Result, name, ...) static Result name(Object *o, ##__VA_ARGS__)
+#define RETURN(value) return value
+#endif
+
+#define WIDE_THUNK(n) STRUCT_THUNK(Dims64, thunk##n, AFTER_RECEIVER) { Dims64 wide; send(n, &wide, ARGUMENTS); RETURN(wide); }
 WIDE_THUNK(32)
 WIDE_THUNK(33)
 
-static Dims32 narrow_dims(PARAMETERS) {
+STRUCT_THUNK(Dims32, narrow_dims, AFTER_RECEIVER) {
   Dims64 wide;
   send(NARROW, &wide, ARGUMENTS);
   Dims32 narrow = {wide.rank, {0}};
   for (int k = 0; k < 8; k++) narrow.d[k] = (I32)wide.d[k];
-  return narrow;
+  RETURN(narrow);
 }
 
 // A build logs tens of thousands of verbose lines, so unwanted ones stop here.
@@ -158,7 +195,12 @@ static void log_line(PARAMETERS) {
   if ((I32)a <= (current ? current->log_level : WARNING)) send(LOG, 0, ARGUMENTS);
 }
 
-static Info interface_info(Object *o) { return o->info; }
+STRUCT_THUNK(Info, interface_info) { RETURN(o->info); }
+
+#ifdef _WIN32
+// A float's register goes by its position there. IProfiler::reportLayerTime is the one callback with a float.
+static W word_and_float(Object *o, W a, float real) { return send(WORD_AND_FLOAT, 0, o, a, 0, 0, 0, 0, 0, 0, 0, 0, 0, real); }
+#endif
 
 #define LIST(n) (void (*)(void)) thunk##n,
 EXPORT void (*const pt_thunks[])(void) = {
@@ -166,4 +208,7 @@ EXPORT void (*const pt_thunks[])(void) = {
     [NARROW] = (void (*)(void))narrow_dims,
     [LOG] = (void (*)(void))log_line,
     [INTERFACE_INFO] = (void (*)(void))interface_info,
+#ifdef _WIN32
+    [WORD_AND_FLOAT] = (void (*)(void))word_and_float,
+#endif
 };

@@ -3,28 +3,13 @@ package native
 import (
 	"fmt"
 	"math"
-	"runtime"
 	"strings"
 	"unsafe"
+
+	"github.com/puretrt/puretrt/internal/sharedlib"
 )
 
-// This file places arguments as the platform's C ABI does. Both amd64 and arm64 put integers and pointers
-// in registers and then on the stack. They differ over structs of more than 16 bytes, as all of TensorRT's
-// by-value parameters are: amd64 copies one onto the stack, and arm64 passes a pointer to a copy.
-const structsOnStack = runtime.GOARCH == "amd64"
-
-// integerRegisters returns how many of a frame's words go in registers. The rest are the stack.
-func integerRegisters(returns returnKind) int {
-	switch {
-	case runtime.GOARCH != "amd64":
-		return 8
-	case returns == returnInMemory:
-		return 5 // The hidden pointer takes the first.
-	}
-	return 6
-}
-
-// arguments is the state of the call being prepared.
+// arguments is the state of the call being prepared. The files named cxx_* say where the platform's ABI puts each.
 type arguments struct {
 	// register and stack index the next free words of the frame; floats and structs count those used.
 	register, stack, floats, structs int
@@ -32,8 +17,14 @@ type arguments struct {
 	params []string
 
 	keep   [maxWords]unsafe.Pointer // Go memory that the words point to
-	copies [maxStructs]Dims         // room for each struct
-	text   []byte                   // C strings
+	copies [maxStructs]structRoom
+	text   []byte // C strings
+}
+
+// structRoom holds the largest struct at a multiple of 16 bytes, which Windows asks of a copy that is passed by address.
+type structRoom struct {
+	_ Dims
+	_ uintptr
 }
 
 // start prepares a call of fn, and reports whether it may be made.
@@ -55,11 +46,6 @@ func (c *Call) word(w uintptr) int {
 	return *next - 1
 }
 
-func (c *Call) float(f float32) {
-	c.frame.real[c.floats] = f
-	c.floats++
-}
-
 func (c *Call) pointer(p unsafe.Pointer) { c.keep[c.word(uintptr(p))] = p }
 
 func (c *Call) string(s string) {
@@ -71,9 +57,19 @@ func (c *Call) string(s string) {
 	c.pointer(unsafe.Pointer(&c.text[at]))
 }
 
+// Path returns a file's path as TensorRT takes it. One that it cannot take fails the operation.
+func (c *Call) Path(path string) string {
+	converted, err := sharedlib.CPath(path)
+	if err != nil {
+		c.Abort(err)
+	}
+	return converted
+}
+
 // pushStruct adds a struct argument, by value or as a reference to a copy.
 func pushStruct[T Dims | dims32 | Weights](c *Call, value *T, byValue bool) {
 	room := unsafe.Pointer(&c.copies[c.structs])
+	room = unsafe.Add(room, uintptr(room)%16)
 	c.structs++
 	*(*T)(room) = *value
 	if !byValue || !structsOnStack {

@@ -203,5 +203,8 @@ func (c *Call) Run(steps []Step) bool {
 	return status == 0
 }
 
+// deleteFlag tells MSVC's one destructor to free the object too. Other destructors ignore it.
+const deleteFlag = 1
+
 // Destroy runs the deleting destructor of a public object that is not a parser.
-func (c *Call) Destroy(obj Ptr) { c.Func(Word(Word(obj, 0), 1), obj) }
+func (c *Call) Destroy(obj Ptr) { c.Func(Word(Word(obj, 0), destructorSlot), obj, deleteFlag) }

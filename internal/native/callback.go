@@ -78,7 +78,7 @@ type Methods map[string]func(Args) uintptr
 type Object struct {
 	native  *object
 	class   *class
-	methods [thunkInfo + 1]func(Args) uintptr
+	methods [thunkFloat + 1]func(Args) uintptr
 	handle  uintptr
 }
 
@@ -120,6 +120,11 @@ func (l *Library) thunksFor(vtable []abi.Method) (thunks []int, ok bool) {
 			return nil, false
 		case m.Name == "log":
 			thunk = thunkLog
+		case floatsByPosition && slices.Contains(m.Params, "f32"):
+			if len(m.Params) != 2 || m.Params[1] != "f32" || m.Result != "void" || slices.Contains(thunks, thunkFloat) {
+				return nil, false
+			}
+			thunk = thunkFloat
 		case m.Result == "info":
 			thunk = thunkInfo
 		case m.Result == "dims" && l.dims32 && !slices.Contains(thunks, thunkNarrow):
@@ -182,21 +187,15 @@ func (l *Library) NewObject(name string, methods Methods) (*Object, error) {
 }
 
 func (l *Library) newClass(name string, thunks []int) *class {
-	// An Itanium vtable is preceded by the offset to the top and the type
-	// information, without which a dynamic_cast on the object would crash.
-	const wordSize, before = unsafe.Sizeof(Ptr(0)), 2
-	words := make([]Ptr, before)
-	typeInfoClass := "_ZTVN10__cxxabiv117__class_type_infoE"
-	for _, mangled := range slices.Backward(append([]string{fmt.Sprintf("N7puretrt%d%sE", len(name), name)}, pluginInterfaces[name].bases...)) {
-		if vtable, err := l.Symbol(typeInfoClass); err == nil {
-			words[1] = pinForever(&[3]Ptr{vtable + before*wordSize, ConstantString(mangled), words[1]})
+	words := vtablePrefix(l, slices.Concat([]string{"puretrt::" + name}, pluginInterfaces[name].bases))
+	before := len(words)
+	words = append(words, make([]Ptr, len(thunks))...)
+	for i, m := range l.Table.Vtable(name) {
+		if slot := SlotOf(m); slot >= 0 {
+			words[before+slot] = Word(shim.thunks, thunks[i])
 		}
-		typeInfoClass = "_ZTVN10__cxxabiv120__si_class_type_infoE" // a class with one base
 	}
-	for _, thunk := range thunks {
-		words = append(words, Word(shim.thunks, thunk))
-	}
-	return &class{vtable: pinForever(&words[0]) + before*wordSize, kind: ConstantString(cmp.Or(string(pluginInterfaces[name].kind), name))}
+	return &class{vtable: pinForever(&words[before]), kind: ConstantString(cmp.Or(string(pluginInterfaces[name].kind), name))}
 }
 
 // Ptr returns the object's address, to give to TensorRT.

@@ -102,22 +102,22 @@ func (l *Library) TensorDesc(array Ptr, i int, dynamic bool) TensorDesc {
 	return TensorDesc{Dims: DimsOf(desc.Dims.Shape()), Type: desc.Type, Format: desc.Format}
 }
 
-// pluginInterfaces has, for each interface of a plugin, the kind that getInterfaceInfo gives and the mangled names of
+// pluginInterfaces has, for each interface of a plugin, the kind that getInterfaceInfo gives and the names of
 // the class and its bases. TensorRT checks the first, and needs the others for dynamic_cast.
 var pluginInterfaces = map[string]struct {
 	kind  InterfaceKind
 	bases []string
 }{
-	"IPluginCreator":      {CreatorV1, []string{"N8nvinfer114IPluginCreatorE"}},
-	"IPluginV2DynamicExt": {"", []string{"N8nvinfer119IPluginV2DynamicExtE", "N8nvinfer112IPluginV2ExtE", "N8nvinfer19IPluginV2E"}},
-	"IPluginCreatorV3One": {CreatorV3, []string{"N8nvinfer15v_1_019IPluginCreatorV3OneE", "N8nvinfer15v_1_023IPluginCreatorInterfaceE", versioned}},
-	"IPluginV3":           {"PLUGIN", []string{"N8nvinfer15v_1_09IPluginV3E", versioned}},
-	"IPluginV3OneCore":    {"PLUGIN_V3ONE_CORE", []string{"N8nvinfer15v_1_016IPluginV3OneCoreE", capability, versioned}},
-	"IPluginV3OneBuild":   {"PLUGIN_V3ONE_BUILD", []string{"N8nvinfer15v_1_017IPluginV3OneBuildE", capability, versioned}},
-	"IPluginV3OneRuntime": {"PLUGIN_V3ONE_RUNTIME", []string{"N8nvinfer15v_1_019IPluginV3OneRuntimeE", capability, versioned}},
+	"IPluginCreator":      {CreatorV1, []string{"nvinfer1::IPluginCreator"}},
+	"IPluginV2DynamicExt": {"", []string{"nvinfer1::IPluginV2DynamicExt", "nvinfer1::IPluginV2Ext", "nvinfer1::IPluginV2"}},
+	"IPluginCreatorV3One": {CreatorV3, []string{"nvinfer1::v_1_0::IPluginCreatorV3One", "nvinfer1::v_1_0::IPluginCreatorInterface", versioned}},
+	"IPluginV3":           {"PLUGIN", []string{"nvinfer1::v_1_0::IPluginV3", versioned}},
+	"IPluginV3OneCore":    {"PLUGIN_V3ONE_CORE", []string{"nvinfer1::v_1_0::IPluginV3OneCore", capability, versioned}},
+	"IPluginV3OneBuild":   {"PLUGIN_V3ONE_BUILD", []string{"nvinfer1::v_1_0::IPluginV3OneBuild", capability, versioned}},
+	"IPluginV3OneRuntime": {"PLUGIN_V3ONE_RUNTIME", []string{"nvinfer1::v_1_0::IPluginV3OneRuntime", capability, versioned}},
 }
 
 const (
-	versioned  = "N8nvinfer119IVersionedInterfaceE"
-	capability = "N8nvinfer15v_1_017IPluginCapabilityE"
+	versioned  = "nvinfer1::IVersionedInterface"
+	capability = "nvinfer1::v_1_0::IPluginCapability"
 )

@@ -107,7 +107,7 @@ func (m *Method) bind(t *abi.Table) *binding {
 	}
 	for _, entry := range vtable {
 		if entry.Name == m.name && slices.Contains(m.result, entry.Result) && slices.EqualFunc(m.params, entry.Params, slices.Contains) {
-			return &binding{slot: entry.Slot, impl: implWord(m.class), returns: returnKinds[entry.Result], params: entry.Params}
+			return &binding{slot: SlotOf(entry), impl: implWord(m.class), returns: returnKinds[entry.Result], params: entry.Params}
 		}
 	}
 	return &binding{slot: -1}
@@ -191,7 +191,7 @@ func (m *Method) start(c *Call, obj Ptr) {
 	fn, this, b := m.locate(c, obj)
 	c.start(fn, b.returns)
 	c.params = b.params
-	c.word(this)
+	c.receiver(m, this)
 }
 
 // Step returns the call of a method that answers with a bool as a step for [Call.Run].

@@ -66,6 +66,7 @@ const (
 	thunkNarrow = 34 // returns 32-bit Dims
 	thunkLog    = 35
 	thunkInfo   = 36
+	thunkFloat  = 37 // takes a word and a float; only on Windows
 )
 
 // MaxRank is the most dimensions that a TensorRT tensor has.

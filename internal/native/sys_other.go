@@ -1,4 +1,4 @@
-//go:build !linux || !(amd64 || arm64) || puretrt_static
+//go:build !((linux && (amd64 || arm64)) || (windows && amd64)) || puretrt_static
 
 package native
 

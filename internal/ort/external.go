@@ -73,7 +73,7 @@ func (c *calls) addWeights(options uintptr, weights [][]byte) {
 	}
 	var names, buffers, sizes []uintptr
 	for i, data := range weights {
-		names = append(names, c.text(strconv.Itoa(i)))
+		names = append(names, c.path(strconv.Itoa(i)))
 		buffers = append(buffers, pin(c, data))
 		sizes = append(sizes, uintptr(len(data)))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -219,7 +220,7 @@ func (b *Builder) crashingNodes(s *source) (refused []NodeError) {
 		return nil
 	}
 	// Once it is loaded, the parser finds it without a search path.
-	_, err := loader.Open(filepath.Join(filepath.Dir(lib.File.Path), "libnvinfer_vc_plugin.so."+lib.File.Line))
+	_, err := loader.Open(filepath.Join(filepath.Dir(lib.File.Path), sharedlib.Name("nvinfer_vc_plugin", lib.File.Line)))
 	if err == nil {
 		return nil
 	}

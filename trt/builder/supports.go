@@ -72,7 +72,7 @@ func askV2(c *native.Call, parser native.Ptr, s *source) (supported bool, groups
 	return supported, groups
 }
 
-// vector is libstdc++'s std::vector, which is empty when it is all zeros.
+// vector is a std::vector, which is empty when it is all zeros.
 type vector struct{ begin, end, capacity native.Ptr }
 
 func elements[T any](v *vector) []T {
@@ -86,7 +86,7 @@ func askWithVector(c *native.Call, parser native.Ptr, s *source) (supported bool
 		nodes vector
 		_     bool
 	}
-	free, err := operatorDelete(c.Lib())
+	free, err := c.Lib().ParserVectorFree()
 	if err != nil {
 		c.Abort(err)
 		return false, nil
@@ -95,23 +95,10 @@ func askWithVector(c *native.Call, parser native.Ptr, s *source) (supported bool
 	supported = parserSupports.Call(c, parser, native.Data(s.data), uint64(len(s.data)), unsafe.Pointer(pairs), s.path())
 	for _, p := range elements[pair](pairs) {
 		groups = appendGroup(groups, elements[int64](&p.nodes))
-		c.Func(free, p.nodes.begin)
+		free(p.nodes.begin, p.nodes.capacity)
 	}
-	c.Func(free, pairs.begin)
+	free(pairs.begin, pairs.capacity)
 	return supported, groups
-}
-
-// operatorDelete finds what frees the parser's memory. A parser with a C++
-// library of its own built in does not export that one, which only calls free.
-func operatorDelete(l *native.Library) (native.Ptr, error) {
-	parser, err := l.File.OpenParser()
-	if err != nil {
-		return 0, err
-	}
-	if fn, err := parser.Symbol("_ZdlPv"); err == nil {
-		return fn, nil
-	}
-	return parser.Symbol("free")
 }
 
 func appendGroup(groups [][]int, nodes []int64) [][]int {

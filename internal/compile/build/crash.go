@@ -2,7 +2,6 @@ package build
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"syscall"
 )
 
 // ErrCrashed matches every [*Crash].
@@ -38,10 +36,10 @@ func (c *Crash) Error() string {
 // Is matches [ErrCrashed].
 func (c *Crash) Is(target error) bool { return target == ErrCrashed }
 
-// Go's runtime catches a signal in a native call, prints it and every stack, and exits with status 2.
+// Go's runtime catches a signal or a Windows exception in a native call, prints it and every stack, and exits with status 2.
 var (
-	dumpStart    = regexp.MustCompile(`SIG[A-Z]+: |^fatal error: |^panic: `)
-	caughtSignal = regexp.MustCompile(`(SIG[A-Z]+: [a-z/ -]+?)(?: code=|$)`)
+	dumpStart    = regexp.MustCompile(`SIG[A-Z]+: |^Exception 0x|^fatal error: |^panic: `)
+	caughtSignal = regexp.MustCompile(`(SIG[A-Z]+: [a-z/ -]+?)(?: code=|$)|^Exception (0x[0-9a-f]+) `)
 )
 
 // output is what a child has printed, apart from its log.
@@ -63,7 +61,7 @@ func (o *output) read(r io.Reader, logger *slog.Logger) {
 			continue
 		}
 		if m := caughtSignal.FindStringSubmatch(line); m != nil && o.signal == "" {
-			o.signal = m[1]
+			o.signal = m[1] + m[2]
 		} else if !o.dump {
 			o.last = append(o.last[max(len(o.last)-1, 0):], fmt.Sprintf("%.200s", line))
 		}
@@ -78,15 +76,9 @@ func (o *output) read(r io.Reader, logger *slog.Logger) {
 
 // crash describes how a child ended, from its status and its output.
 func (o *output) crash(state *os.ProcessState, doing string) *Crash {
-	c := &Crash{doing: doing, how: cmp.Or(o.signal, state.String()), lastLines: o.last}
-	if state == nil { // The program ignores SIGCHLD, or reaps its children by itself.
-		c.how = cmp.Or(o.signal, "its status is unknown")
-	} else if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() && o.signal == "" {
-		c.how = fmt.Sprintf("%s: %s", signalName(status.Signal()), status.Signal())
-	}
-	switch name, _, _ := strings.Cut(c.how, ":"); name {
-	case "SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP":
-		c.Fault = true
+	c := &Crash{doing: doing, how: "its status is unknown", lastLines: o.last}
+	if state != nil || o.signal != "" { // There is no state if the program ignores SIGCHLD, or reaps its children by itself.
+		c.how, c.Fault = describeExit(state, o.signal)
 	}
 	return c
 }

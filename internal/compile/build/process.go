@@ -42,18 +42,18 @@ func startProcess(logger *slog.Logger) (_ *process, err error) {
 	}
 	p := &process{
 		cmd: &exec.Cmd{
-			Path: self, Args: os.Args[:min(len(os.Args), 1)], Env: append(os.Environ(), envChild+"=1"),
-			ExtraFiles: theirs[:2], Stdout: theirs[2], Stderr: theirs[2], SysProcAttr: childAttributes(),
+			Args: os.Args[:min(len(os.Args), 1)], Env: append(os.Environ(), envChild+"=1"),
+			Stdout: theirs[2], Stderr: theirs[2],
 		},
 		requests: bufio.NewWriter(ours[0]), events: &decoder{r: bufio.NewReader(ours[1])}, ended: make(chan struct{}),
 	}
 	started := make(chan error)
 	go func() {
 		defer close(p.ended)
-		// The kernel kills the child when this thread exits, so the thread is reserved until the child has ended.
+		// Linux kills the child when this thread exits, so the thread is reserved until the child has ended.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := p.cmd.Start()
+		afterExit, err := startChild(p.cmd, theirs[0], theirs[1])
 		started <- err
 		if err != nil {
 			return
@@ -64,6 +64,7 @@ func startProcess(logger *slog.Logger) (_ *process, err error) {
 			p.output.read(ours[2], logger)
 		}()
 		_ = p.cmd.Wait() // ProcessState has the outcome.
+		afterExit()
 		// A process that the child started may hold the pipe open.
 		_ = ours[2].SetReadDeadline(time.Now().Add(time.Second))
 		<-read

@@ -1,15 +1,17 @@
-//go:build !linux
+//go:build !linux && !windows
 
 package build
 
-import "syscall"
+import (
+	"errors"
+	"os"
+	"os/exec"
+)
 
 // No library loads on these systems, so no child is ever started.
 
-const self = ""
+func startChild(*exec.Cmd, *os.File, *os.File) (func(), error) { return nil, errors.ErrUnsupported }
 
-func childAttributes() *syscall.SysProcAttr { return nil }
+func becomeChild() (requests, events *os.File) { return nil, nil }
 
-func becomeChild() {}
-
-func signalName(s syscall.Signal) string { return s.String() }
+func describeExit(state *os.ProcessState, _ string) (string, bool) { return state.String(), false }

@@ -16,7 +16,7 @@ import (
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
-// envChild marks the child. Its requests come on descriptor 3, and its events go to 4.
+// envChild marks the child.
 const envChild = "PURETRT_BUILD_CHILD"
 
 var mainCalled atomic.Bool
@@ -30,10 +30,10 @@ func Main() {
 		mainCalled.Store(true)
 		return
 	}
-	becomeChild()
-	w := &worker{events: bufio.NewWriter(os.NewFile(4, "events")), requests: make(chan *request), networks: map[int]*builder.Network{}}
+	requests, events := becomeChild()
+	w := &worker{events: bufio.NewWriter(events), requests: make(chan *request), networks: map[int]*builder.Network{}}
 	go func() {
-		for d := (&decoder{r: bufio.NewReader(os.NewFile(3, "requests"))}); ; {
+		for d := (&decoder{r: bufio.NewReader(requests)}); ; {
 			r, err := receive[request](d)
 			if err != nil {
 				fmt.Fprintf(os.Stderr, "%s is set, and no parent sends requests: %v\n", envChild, err)

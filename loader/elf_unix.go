@@ -1,3 +1,5 @@
+//go:build !windows
+
 package loader
 
 import (
@@ -20,22 +22,10 @@ func hostMachine() elf.Machine {
 	return elf.EM_X86_64
 }
 
-// usable reports whether path is a file and not one for another CPU. A damaged file counts,
-// so that opening it tells the user what is wrong with it.
-func usable(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return true
-	}
-	defer func() { _ = f.Close() }()
+func forAnotherCPU(f *os.File) bool {
 	var h elf.Header64
-	if binary.Read(f, binary.LittleEndian, &h) != nil || !bytes.HasPrefix(h.Ident[:], []byte(elf.ELFMAG)) {
-		return true
-	}
-	return elf.Machine(h.Machine) == hostMachine()
+	return binary.Read(f, binary.LittleEndian, &h) == nil && bytes.HasPrefix(h.Ident[:], []byte(elf.ELFMAG)) &&
+		elf.Machine(h.Machine) != hostMachine()
 }
 
 // linkage is what a library's dynamic section tells the system's loader.
@@ -79,6 +69,11 @@ func readLinkage(path string) (linkage, error) {
 	return l, nil
 }
 
+func checkImage(r io.ReaderAt, size int64) error {
+	_, err := parseELF(r, size)
+	return err
+}
+
 func parseELF(r io.ReaderAt, size int64) (*elf.File, error) {
 	f, err := elf.NewFile(r)
 	if err != nil {
@@ -97,8 +92,8 @@ func parseELF(r io.ReaderAt, size int64) (*elf.File, error) {
 
 // release returns the "10.16.1" that a full TensorRT library spells out in the name of a symbol,
 // or "" if there is no such symbol.
-func release(path string) string {
-	f, err := elf.Open(path)
+func (l *Library) release() string {
+	f, err := elf.Open(l.path)
 	if err != nil {
 		return ""
 	}
