@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 
 	"github.com/puretrt/puretrt/internal/execute"
-	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
@@ -16,11 +14,11 @@ import (
 )
 
 // load opens a session on each device, one after the other so that the second finds the first's engine in the cache.
-func load(ctx context.Context, path string, o Options, t *counters) (m *model, err error) {
+func load(ctx context.Context, src source, o Options, t *counters) (m *model, err error) {
 	so := o.Session
 	so.Concurrency = o.Instances
-	before, _ := os.Stat(path) // The session reports a file that cannot be read.
-	profile, whyUnbatched, err := inspectModel(path, &o)
+	changed := src.watch()
+	profile, whyUnbatched, err := inspectModel(src, &o)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +27,7 @@ func load(ctx context.Context, path string, o Options, t *counters) (m *model, e
 	}
 	var given []trt.Profile
 	if len(so.Profiles)+len(so.Axes) > 0 {
-		given, err = session.Profiles(path, &so)
+		given, err = src.profiles(&so)
 		if err != nil {
 			return nil, err
 		}
@@ -44,7 +42,7 @@ func load(ctx context.Context, path string, o Options, t *counters) (m *model, e
 		}
 	}()
 	for _, so.Device = range o.Devices {
-		s, err := openSession(ctx, path, so)
+		s, err := openSession(ctx, src, so)
 		if err != nil {
 			if len(o.Devices) > 1 {
 				err = fmt.Errorf("on GPU %d: %w", so.Device, err)
@@ -62,8 +60,8 @@ func load(ctx context.Context, path string, o Options, t *counters) (m *model, e
 		m.setProfiles(profilesOf(s.Report(), given))
 		m.constants = s.Report().ConstantInputs
 	}
-	if len(backends) > 1 && changed(path, before) {
-		return nil, fmt.Errorf("%s changed while it was loaded on each GPU, so they might serve different models: load it again", path)
+	if len(backends) > 1 && changed() {
+		return nil, fmt.Errorf("%s changed while it was loaded on each GPU, so they might serve different models: load it again", src)
 	}
 	m.backends = backends
 	if err := m.start(ctx); err != nil {
@@ -72,14 +70,8 @@ func load(ctx context.Context, path string, o Options, t *counters) (m *model, e
 	return m, nil
 }
 
-// changed reports whether the file at path has been replaced or written since before.
-func changed(path string, before os.FileInfo) bool {
-	now, err := os.Stat(path)
-	return err != nil || !os.SameFile(before, now) || now.Size() != before.Size() || !now.ModTime().Equal(before.ModTime())
-}
-
 // openSession opens a session. An allocator serves one runtime only, so if another session has it, this one gets a share of it.
-func openSession(ctx context.Context, path string, o session.Options) (*session.Session, error) {
+func openSession(ctx context.Context, src source, o session.Options) (*session.Session, error) {
 	if o.Allocator != nil {
 		state, err := o.Allocator.Snapshot()
 		if err != nil {
@@ -93,7 +85,7 @@ func openSession(ctx context.Context, path string, o session.Options) (*session.
 			defer o.Allocator.Close() //nolint:errcheck // It lasts as long as the session's runtime.
 		}
 	}
-	return session.Open(ctx, path, &o)
+	return src.open(ctx, &o)
 }
 
 // dataDependent are the operators whose output has a shape that depends on the values of an input.
@@ -101,11 +93,11 @@ var dataDependent = []string{"NonZero", "NonMaxSuppression", "Unique", "Compress
 
 // inspectModel reads an ONNX model before it is built. It returns the profile to build
 // it for, if that is known, and any reason not to batch it that its shapes do not show.
-func inspectModel(path string, o *Options) (profile trt.Profile, whyUnbatched string, err error) {
+func inspectModel(src source, o *Options) (profile trt.Profile, whyUnbatched string, err error) {
 	if o.MaxBatch == 1 && len(o.Buckets.Lengths) == 0 {
 		return nil, "", nil
 	}
-	graph, unread := onnx.Load(path)
+	graph, unread := src.graph()
 	if unread != nil || epcontext.Has(graph) {
 		return nil, "", nil // It is built already, or the session will say what is wrong with it.
 	}

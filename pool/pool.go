@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -37,21 +38,26 @@ type Pool struct {
 	closing  sync.Once
 }
 
-type loadFunc func(ctx context.Context, path string, opts Options, t *counters) (*model, error)
+type loadFunc func(ctx context.Context, src source, opts Options, t *counters) (*model, error)
 
 // Open loads an ONNX model or a plan on each GPU and warms it up. opts may be nil.
 // GPUs of one model share one build, through the engine cache.
 func Open(ctx context.Context, path string, opts *Options) (*Pool, error) {
-	return open(ctx, path, opts, load)
+	return open(ctx, diskFile(path), opts, load)
 }
 
-func open(ctx context.Context, path string, opts *Options, load loadFunc) (*Pool, error) {
+// OpenFS is [Open] for a file of fsys, such as an [embed.FS], as [session.OpenFS] reads it.
+func OpenFS(ctx context.Context, fsys fs.FS, name string, opts *Options) (*Pool, error) {
+	return open(ctx, fsFile{fsys, name}, opts, load)
+}
+
+func open(ctx context.Context, src source, opts *Options, load loadFunc) (*Pool, error) {
 	o, err := opts.resolve()
 	if err != nil {
 		return nil, err
 	}
 	p := &Pool{load: load, changing: make(chan struct{}, 1)}
-	m, err := load(ctx, path, o, &p.counters)
+	m, err := load(ctx, src, o, &p.counters)
 	if err != nil {
 		return nil, err
 	}
@@ -122,6 +128,15 @@ func (p *Pool) send(ctx context.Context, run func(*model) error) error {
 // If loading fails, the old model goes on serving. A nil opts keeps the present options.
 // For a time both models take GPU memory.
 func (p *Pool) Swap(ctx context.Context, path string, opts *Options) error {
+	return p.swap(ctx, diskFile(path), opts)
+}
+
+// SwapFS is [Pool.Swap] for a file of fsys.
+func (p *Pool) SwapFS(ctx context.Context, fsys fs.FS, name string, opts *Options) error {
+	return p.swap(ctx, fsFile{fsys, name}, opts)
+}
+
+func (p *Pool) swap(ctx context.Context, src source, opts *Options) error {
 	select {
 	case p.changing <- struct{}{}:
 		defer func() { <-p.changing }()
@@ -142,7 +157,7 @@ func (p *Pool) Swap(ctx context.Context, path string, opts *Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.lifetime, cancel)()
-	m, err := p.load(ctx, path, o, &p.counters)
+	m, err := p.load(ctx, src, o, &p.counters)
 	if err != nil {
 		p.counters.recordFatal(err)
 		return errors.Join(p.closed(), err)

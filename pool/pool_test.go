@@ -237,7 +237,7 @@ func TestBadOptions(t *testing.T) {
 		"request 0 of WarmUp": {WarmUp: []tensor.Map{{}}},
 	} {
 		s := &stub{}
-		_, err := open(t.Context(), "2", &o, s.load)
+		_, err := open(t.Context(), diskFile("2"), &o, s.load)
 		assert.ErrorContains(t, err, want)
 		assert.Zero(t, s.count(0))
 	}

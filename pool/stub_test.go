@@ -52,7 +52,8 @@ var (
 	errNoSuchModel = errors.New("no such model")
 )
 
-func (s *stub) load(ctx context.Context, path string, o Options, t *counters) (*model, error) {
+func (s *stub) load(ctx context.Context, src source, o Options, t *counters) (*model, error) {
+	path := src.String()
 	var factor int32
 	if _, err := fmt.Sscan(path, &factor); err != nil {
 		if path == "slow" {
@@ -98,7 +99,7 @@ func (s *stub) pool(t *testing.T, o Options) *Pool {
 	if !o.NoWarmUp && len(o.Buckets.Lengths) == 0 && s.profiles == nil {
 		o.WarmUp = []tensor.Map{rows(1, 3, 0)}
 	}
-	p, err := open(t.Context(), "2", &o, s.load)
+	p, err := open(t.Context(), diskFile("2"), &o, s.load)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, p.Close())

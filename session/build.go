@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/compile"
@@ -40,7 +41,16 @@ func (p Plan) Save(path string) error { return files.Write(path, p) }
 // A model with dynamic inputs needs [Options.Profiles]: without them the error
 // lists those inputs, and matches builder.ErrNoProfile.
 func Build(ctx context.Context, path string, opts *Options) (Plan, Report, error) {
-	o, source, err := readModel(ctx, path, opts)
+	return buildSource(ctx, opts, func() (*compile.Source, error) { return compile.FileSource(path) })
+}
+
+// BuildFS is [Build] for a file of fsys, as [OpenFS] reads it.
+func BuildFS(ctx context.Context, fsys fs.FS, name string, opts *Options) (Plan, Report, error) {
+	return buildSource(ctx, opts, func() (*compile.Source, error) { return compile.FSSource(fsys, name) })
+}
+
+func buildSource(ctx context.Context, opts *Options, find func() (*compile.Source, error)) (Plan, Report, error) {
+	o, source, err := readModel(ctx, opts, find)
 	if err != nil {
 		return nil, Report{}, err
 	}
@@ -54,7 +64,7 @@ func Build(ctx context.Context, path string, opts *Options) (Plan, Report, error
 	if err != nil {
 		return nil, Report{}, source.WithPath(err)
 	}
-	plan, err := c.buildPlan(ctx, o.checkNotSource(path))
+	plan, err := c.buildPlan(ctx, o.checkNotSource(source.Path))
 	if err := errors.Join(source.WithPath(err), c.close()); err != nil {
 		return nil, Report{}, err
 	}
@@ -88,7 +98,7 @@ func (c *compiled) buildPlan(ctx context.Context, checkDump func(path string) er
 // fallback, whether or not that is on. opts may be nil. It builds nothing, and on
 // TensorRT for RTX needs no GPU. A part that the parser takes can still fail to build.
 func Partitions(ctx context.Context, path string, opts *Options) ([]Partition, error) {
-	o, source, err := readModel(ctx, path, opts)
+	o, source, err := readModel(ctx, opts, func() (*compile.Source, error) { return compile.FileSource(path) })
 	if err != nil {
 		return nil, err
 	}
@@ -100,8 +110,8 @@ func Partitions(ctx context.Context, path string, opts *Options) ([]Partition, e
 }
 
 // readModel resolves the options, and reads a file that must not be a plan.
-func readModel(ctx context.Context, path string, opts *Options) (*Options, *compile.Source, error) {
-	o, source, err := begin(ctx, opts, func() (*compile.Source, error) { return compile.FileSource(path) })
+func readModel(ctx context.Context, opts *Options, find func() (*compile.Source, error)) (*Options, *compile.Source, error) {
+	o, source, err := begin(ctx, opts, find)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -71,7 +71,7 @@ func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples
 		return nil, err
 	}
 	o.forMeasuring()
-	_, source, err := readModel(ctx, path, &o)
+	_, source, err := readModel(ctx, &o, func() (*compile.Source, error) { return compile.FileSource(path) })
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/puretrt/puretrt/internal/compile"
@@ -28,6 +29,13 @@ func Open(ctx context.Context, path string, opts *Options) (*Session, error) {
 // the model, of external weights or of engines, start from [ContextModelOptions.Path].
 func OpenBytes(ctx context.Context, data []byte, opts *Options) (*Session, error) {
 	return open(ctx, opts, func() (*compile.Source, error) { return compile.BytesSource(data, "") })
+}
+
+// OpenFS is [Open] for a file of fsys, such as an [embed.FS]. The files that it refers to are looked for beside it
+// there: external weights, a context model's engines, and a stripped engine's model. All are read into memory.
+// The model shares its cached engines with the same file on disk.
+func OpenFS(ctx context.Context, fsys fs.FS, name string, opts *Options) (*Session, error) {
+	return open(ctx, opts, func() (*compile.Source, error) { return compile.FSSource(fsys, name) })
 }
 
 // warmUpSize is the size from which reading and hashing a file leave time to start CUDA meanwhile.

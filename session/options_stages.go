@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -71,7 +72,7 @@ func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Op
 	if m.Dump {
 		target, err := o.contextTarget(source.Path)
 		if err == nil {
-			err = o.checkNotSource(source.Path)(target.Path)
+			err = cmp.Or(o.checkNotSource(source.Path)(target.Path), source.CheckNotInFS(target.Path))
 		}
 		if err != nil {
 			return c, err
@@ -83,7 +84,7 @@ func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Op
 	}
 	// Of engines that come built, only a stripped one needs the table, which may well not have been shipped.
 	if source.Kind == compile.KindONNX || slices.ContainsFunc(source.Engines, o.isStripped) {
-		c.Config.Ranges, err = o.readRanges(source.Path)
+		c.Config.Ranges, err = o.readRanges(source)
 	}
 	return c, err
 }
@@ -91,16 +92,25 @@ func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Op
 // Profiles returns the profiles that opts come to for the model at path: [Options.Profiles] with wildcards
 // replaced, and completed by [Options.Axes]. It loads no native library. opts may be nil.
 func Profiles(path string, opts *Options) ([]trt.Profile, error) {
+	return expandProfiles(opts, func() (*onnx.Model, error) { return onnx.Load(path) })
+}
+
+// ProfilesFS is [Profiles] for a file of fsys.
+func ProfilesFS(fsys fs.FS, name string, opts *Options) ([]trt.Profile, error) {
+	return expandProfiles(opts, func() (*onnx.Model, error) { return onnx.LoadFS(fsys, name) })
+}
+
+func expandProfiles(opts *Options, load func() (*onnx.Model, error)) ([]trt.Profile, error) {
 	o, err := opts.resolve()
 	axes := convertAxes[profile.Axis](o.Axes)
 	if err != nil || !profile.NeedsExpanding(o.Profiles, axes) {
 		return o.Profiles, err
 	}
 	// What is built already has its own profiles.
-	if info, err := files.IdentifyFile(path); err != nil || info.Kind == files.Plan {
-		return nil, err
+	model, err := load()
+	if errors.Is(err, files.ErrWantONNX) {
+		return nil, nil
 	}
-	model, err := onnx.Load(path)
 	if err != nil || epcontext.Has(model) {
 		return nil, err
 	}
@@ -230,13 +240,19 @@ func (o *Options) calibrationPath(path string) string {
 	return filepath.Join(cmp.Or(dir, filepath.Dir(path)), name)
 }
 
-// readRanges returns the calibration table of the model at modelPath, or nil if there is none.
-func (o *Options) readRanges(modelPath string) (map[string]float32, error) {
-	path := o.calibrationPath(modelPath)
+// readRanges returns the calibration table of the source, or nil if there is none.
+func (o *Options) readRanges(source *compile.Source) (map[string]float32, error) {
+	path := o.calibrationPath(source.Path)
 	if path == "" {
 		return maps.Clone(o.Build.Calibration), nil
 	}
-	table, format, err := calibtable.ReadFile(path)
+	read := calibtable.ReadFile
+	if source.FS != nil && o.EngineCache.Dir == "" && !filepath.IsAbs(path) { // beside the model
+		read = func(path string) (calibtable.Table, calibtable.Format, error) {
+			return calibtable.ReadFS(source.FS, filepath.ToSlash(path))
+		}
+	}
+	table, format, err := read(path)
 	if err != nil {
 		return nil, fmt.Errorf("trt_int8_calibration_table_name: %w", err)
 	}

@@ -11,15 +11,24 @@ import (
 
 	"github.com/puretrt/puretrt/internal/compile/build"
 	"github.com/puretrt/puretrt/internal/compile/profile"
+	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // needBuilder returns the compiler's builder, which it makes at the first call.
-func (c *Compiler) needBuilder() (_ build.Builder, err error) {
+func (c *Compiler) needBuilder() (build.Builder, error) {
+	b, err := c.startBuilder()
+	if err != nil {
+		return nil, err
+	}
+	return inliningBuilder{b, onnx.MaxFileSize}, nil
+}
+
+func (c *Compiler) startBuilder() (_ build.Builder, err error) {
 	if c.parent != nil {
-		return c.parent.needBuilder()
+		return c.parent.startBuilder()
 	}
 	c.builderMu.Lock()
 	defer c.builderMu.Unlock()

@@ -171,6 +171,9 @@ func (c *Compiler) weights(part *onnx.Model) (*program.Weights, error) {
 		c.log.Note("a stripped engine gets its weights in this process, where the engine is, despite build_in_child")
 	}
 	m, _, err := c.forParser(part)
+	if err == nil {
+		m, err = m.Inlined()
+	}
 	if err != nil {
 		return nil, err
 	}

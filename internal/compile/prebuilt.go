@@ -28,7 +28,7 @@ type Original struct {
 func (s *Source) ReadEngines(base string, cipher *Cipher) (err error) {
 	for i := range s.Engines {
 		if e := &s.Engines[i]; e.Plan == nil {
-			if e.Plan, err = readEngine(*e, epcontext.Base(s.Model, base), cipher); err != nil {
+			if e.Plan, err = s.readEngine(*e, base, cipher); err != nil {
 				return err
 			}
 		}
@@ -36,12 +36,18 @@ func (s *Source) ReadEngines(base string, cipher *Cipher) (err error) {
 	return nil
 }
 
-func readEngine(e epcontext.Engine, dir string, cipher *Cipher) ([]byte, error) {
+func (s *Source) readEngine(e epcontext.Engine, base string, cipher *Cipher) ([]byte, error) {
 	if !strings.HasSuffix(e.Path, epcontext.EncryptedSuffix) {
-		return e.Load(dir)
-	}
-	if cipher == nil {
+		cipher = nil
+	} else if cipher == nil {
 		return nil, fmt.Errorf("the engine %s is encrypted: set trt_engine_decryption_enable and trt_engine_decryption_lib_path", e.Path)
+	}
+	if s.FS != nil && base == "" {
+		return s.readEngineFS(e, cipher)
+	}
+	dir := epcontext.Base(s.Model, base)
+	if cipher == nil {
+		return e.Load(dir)
 	}
 	// The cipher opens the file by itself, so first see that it lies beneath dir.
 	f, err := e.Open(dir)
@@ -156,6 +162,13 @@ func (c *Compiler) readOriginal(e *epcontext.Engine) (source *Source, err error)
 	if o.Model != nil {
 		source = &Source{data: o.Model}
 		return source, source.parse(o.Dir, o.ExternalData)
+	}
+	if c.source.FS != nil && o.Dir == "" && e.ModelFile != "" {
+		source, err = c.source.originalFS(e)
+		if err != nil {
+			return nil, err
+		}
+		return source, source.parse("", o.ExternalData)
 	}
 	// This finds the file without leaving the folder.
 	m, err := e.RefitModel(o.Dir)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,6 +33,7 @@ type digest = [sha256.Size]byte
 // Source is the file that a session is made from.
 type Source struct {
 	Path string // empty for bytes
+	FS   fs.FS  // what Path is a name in, or nil for the disk
 
 	// These are set by Read.
 	Kind  Kind
@@ -110,9 +112,11 @@ func (s *Source) parse(base string, external []byte) (err error) {
 	s.fileDigest = sync.OnceValue(func() digest { return cache.Sum(data) })
 	go s.fileDigest()
 
-	dir := filepath.Dir(s.Path)
+	var dir string
 	if s.Path == "" {
 		dir = epcontext.Base(&onnx.Model{}, base)
+	} else if s.FS == nil {
+		dir = filepath.Dir(s.Path)
 	}
 	if dir != "" {
 		if dir, err = filepath.Abs(dir); err != nil {
@@ -141,6 +145,12 @@ func (s *Source) parse(base string, external []byte) (err error) {
 		s.inMemory, s.external = true, external
 		if err := useExternalData(s.Model, external); err != nil {
 			return fmt.Errorf("trt_external_data_bytestream: %w", err)
+		}
+	}
+	if s.FS != nil {
+		s.inMemory = true
+		if err := s.Model.ReadExternalFS(s.FS); err != nil {
+			return err
 		}
 	}
 	s.digest = sync.OnceValues(s.computeDigest)

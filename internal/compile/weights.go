@@ -56,16 +56,12 @@ func (s *Source) computeDigest() (digest, error) {
 }
 
 func sumExternal(m *onnx.Model, location string) (digest, error) {
-	f, err := m.OpenExternal(location)
+	f, size, err := m.OpenExternal(location)
 	if err != nil {
 		return digest{}, err
 	}
 	defer f.Close() //nolint:errcheck // It was only read.
-	stat, err := f.Stat()
-	if err != nil {
-		return digest{}, err
-	}
-	return cache.SumReaderAt(f, stat.Size())
+	return cache.SumReaderAt(f, size)
 }
 
 // CheckUnchanged fails if the external files, which have just been read, are no longer those that the keys were made from.
@@ -83,6 +79,9 @@ func (c *Compiler) CheckUnchanged() error {
 // HoldWeights reads the external weights into memory, so that later builds do not depend on their files.
 // The parser cannot be given more than 2 GiB that way: a larger model's builds check its files instead.
 func (c *Compiler) HoldWeights() error {
+	if c.source.inMemory {
+		return nil
+	}
 	size := c.source.Size()
 	for _, t := range externalTensors(c.model) {
 		e, err := t.External()

@@ -61,14 +61,14 @@ func (d *digester) message(m proto.Message) {
 }
 
 func (d *digester) file(m *Model, location string) error {
-	f, size, err := m.openSized(location)
+	f, size, err := m.OpenExternal(location)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
 	d.count(size)
-	if _, err := io.CopyN(d.h, f, size); err != nil {
-		return fmt.Errorf("reading external data file %q: %w", f.Name(), err)
+	if _, err := io.CopyN(d.h, io.NewSectionReader(f, 0, size), size); err != nil {
+		return fmt.Errorf("reading external data file %q: %w", location, err)
 	}
 	return nil
 }

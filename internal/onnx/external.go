@@ -93,7 +93,7 @@ func (m *Model) CheckExternal() error {
 			return fmt.Errorf("%w: tensor %q: %w", ErrInvalid, t.GetName(), err)
 		}
 		if _, ok := sizes[e.Location]; !ok {
-			f, size, err := m.openSized(e.Location)
+			f, size, err := m.OpenExternal(e.Location)
 			if err != nil {
 				return err
 			}
@@ -120,7 +120,7 @@ func (m *Model) readExternal(t *TensorProto) (tensor.Tensor, error) {
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
-	f, size, err := m.openSized(e.Location)
+	f, size, err := m.OpenExternal(e.Location)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}

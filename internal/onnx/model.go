@@ -36,6 +36,13 @@ type Model struct {
 	*ModelProto
 	Dir  string // base folder of external data; empty if there is none
 	Path string // the file that it was loaded from, if any
+	// Files holds the external files by location, in place of Dir, for a model from an fs.FS. It is never written to.
+	Files map[string][]byte
+}
+
+// With returns the model p, whose external data lies where m's does.
+func (m *Model) With(p *ModelProto) *Model {
+	return &Model{ModelProto: p, Dir: m.Dir, Path: m.Path, Files: m.Files}
 }
 
 // Load reads a model from a file. It does not call Check. A file that is not a
@@ -112,7 +119,7 @@ func (m *Model) Marshal() ([]byte, error) {
 // Clone returns a copy that can be rewritten freely. It shares the bytes of
 // RawData and of string attributes, which must be replaced and not written to.
 func (m *Model) Clone() *Model {
-	c := &Model{ModelProto: &ModelProto{}, Dir: m.Dir, Path: m.Path}
+	c := m.With(&ModelProto{})
 	cloneInto(c.ProtoReflect(), m.ProtoReflect())
 	return c
 }

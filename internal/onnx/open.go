@@ -1,8 +1,10 @@
 package onnx
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -13,13 +15,24 @@ import (
 	"github.com/puretrt/puretrt/internal/files"
 )
 
+// ExternalFile is an open file of external data.
+type ExternalFile interface {
+	io.ReaderAt
+	io.Closer
+}
+
 // OpenExternal opens a file that the model refers to. A model must not be able
 // to read any file it likes, so the location has to stay beneath Dir. A symbolic
 // link may lead out only to where the model's own file is stored, as in Hugging
 // Face's cache. The error for a missing file matches fs.ErrNotExist.
-func (m *Model) OpenExternal(location string) (*os.File, error) {
-	f, _, err := m.openSized(location)
-	return f, err
+func (m *Model) OpenExternal(location string) (f ExternalFile, size int64, err error) {
+	if data, ok := m.Files[location]; ok {
+		return memoryFile{bytes.NewReader(data)}, int64(len(data)), nil
+	}
+	if m.Dir == "" {
+		return nil, 0, fmt.Errorf("the model keeps data in the file %q, but was given as bytes with no folder: load it by path, or name the folder of its external data", location)
+	}
+	return m.open(location, "external data file")
 }
 
 // OpenBeneath is OpenExternal for any folder. Its errors call the file what.
@@ -28,17 +41,17 @@ func OpenBeneath(dir, location, what string) (*os.File, error) {
 	return f, err
 }
 
-func (m *Model) openSized(location string) (*os.File, int64, error) {
-	if m.Dir == "" {
-		return nil, 0, fmt.Errorf("the model keeps data in the file %q, but was given as bytes with no folder: load it by path, or name the folder of its external data", location)
+func checkBeneath(location, what string) error {
+	parts := strings.FieldsFunc(location, func(r rune) bool { return r == '/' || r == '\\' })
+	if !filepath.IsLocal(location) || slices.Contains(parts, "..") {
+		return fmt.Errorf("%s %q leads outside the model's folder: save the model with its data beside it", what, location)
 	}
-	return m.open(location, "external data file")
+	return nil
 }
 
 func (m *Model) open(location, what string) (*os.File, int64, error) {
-	parts := strings.FieldsFunc(location, func(r rune) bool { return r == '/' || r == '\\' })
-	if !filepath.IsLocal(location) || slices.Contains(parts, "..") {
-		return nil, 0, fmt.Errorf("%s %q leads outside the model's folder: save the model with its data beside it", what, location)
+	if err := checkBeneath(location, what); err != nil {
+		return nil, 0, err
 	}
 	path := filepath.Join(m.Dir, location)
 	target, err := realPath(path)

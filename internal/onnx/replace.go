@@ -11,7 +11,7 @@ import (
 // list of others. g must be a main graph. The indexed model is left as it is, and
 // shares with the result the nodes and weights that did not change.
 func (g *Graph) Replace(replacements map[*Node][]*NodeProto) *Model {
-	m := &Model{ModelProto: shallowCopy(g.Model.ModelProto), Dir: g.Model.Dir, Path: g.Model.Path}
+	m := g.Model.With(shallowCopy(g.Model.ModelProto))
 	m.Graph = g.replace(replacements)
 	return m
 }

@@ -72,7 +72,7 @@ func (l *library) nestedType(ctx context.Context, v *onnx.Value) onnx.Type {
 		}
 	}
 	whole := n.Graph.Model
-	alone := &onnx.Model{Dir: whole.Dir, ModelProto: &onnx.ModelProto{IrVersion: whole.IrVersion, OpsetImport: whole.OpsetImport, Graph: graph}}
+	alone := whole.With(&onnx.ModelProto{IrVersion: whole.IrVersion, OpsetImport: whole.OpsetImport, Graph: graph})
 	infos, _ := l.describeOutputs(ctx, newProbe(alone, []string{v.Name}), optimizeNone)
 	return onnx.TensorType(infos[v.Name])
 }

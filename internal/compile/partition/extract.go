@@ -88,12 +88,12 @@ func (g *graph) extract(nodes []*node, inputs, outputs []*value) *onnx.Model {
 	for _, v := range outputs {
 		proto.Output = append(proto.Output, v.valueInfo())
 	}
-	return &onnx.Model{Dir: g.model.Dir, Path: g.model.Path, ModelProto: &onnx.ModelProto{
+	return g.model.With(&onnx.ModelProto{
 		IrVersion:   new(max(g.model.GetIrVersion(), 4)), // before 4, initializers had to be inputs too
 		OpsetImport: g.model.GetOpsetImport(),
 		Graph:       proto,
 		Functions:   slices.DeleteFunc(slices.Clone(g.model.GetFunctions()), func(f *onnx.FunctionProto) bool { return !called[f] }),
-	}}
+	})
 }
 
 // valueInfo describes v at an edge. Only the model's own inputs keep the names

@@ -39,7 +39,7 @@ func (e *editor) scanExternal(t *onnx.TensorProto, visit func([]float32)) error 
 	if err != nil {
 		return err
 	}
-	f, err := e.model.OpenExternal(where.Location)
+	f, _, err := e.model.OpenExternal(where.Location)
 	if err != nil {
 		return err
 	}

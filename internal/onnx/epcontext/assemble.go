@@ -28,7 +28,7 @@ func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 	if g.GetName() == "" {
 		g.Name = new("context")
 	}
-	m := &onnx.Model{Dir: original.Dir, Path: original.Path, ModelProto: &onnx.ModelProto{
+	m := original.With(&onnx.ModelProto{
 		IrVersion:     new(max(original.GetIrVersion(), 4)), // initializers need not be inputs
 		ProducerName:  new("puretrt"),
 		Domain:        original.Domain,
@@ -37,7 +37,7 @@ func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 		MetadataProps: original.GetMetadataProps(),
 		OpsetImport:   original.GetOpsetImport(),
 		Graph:         g,
-	}}
+	})
 	// Parts repeat the constants that they share.
 	defined, described := nameSet{}, nameSet{}
 	for _, in := range original.Inputs() {

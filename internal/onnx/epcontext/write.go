@@ -189,7 +189,7 @@ func (f *weightsFile) WriteTo(w io.Writer) (end int64, _ error) {
 }
 
 func copyExternal(w io.Writer, m *onnx.Model, e onnx.External) error {
-	f, err := m.OpenExternal(e.Location)
+	f, _, err := m.OpenExternal(e.Location)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -67,6 +68,18 @@ func ReadFile(path string) (Table, Format, error) {
 		return nil, "", fmt.Errorf("calibration table %s: %w", path, err)
 	}
 	return Parse(path, data)
+}
+
+// ReadFS is [ReadFile] for a file of fsys.
+func ReadFS(fsys fs.FS, name string) (Table, Format, error) {
+	data, err := files.ReadFS(fsys, name)
+	if err != nil {
+		return nil, "", fmt.Errorf("calibration table %w", err)
+	}
+	if err := checkHead(data[:min(len(data), files.HeadSize)]); err != nil {
+		return nil, "", fmt.Errorf("calibration table %s: %w", name, err)
+	}
+	return Parse(name, data)
 }
 
 // maxFileSize allows for JSON with a histogram for each of ten thousand tensors.
