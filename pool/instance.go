@@ -29,6 +29,7 @@ type instance struct {
 	outputs   []output
 	waits     []time.Duration
 	gathered  time.Time
+	staging   staging
 }
 
 // output is one result of a run, in the call's memory.
@@ -51,7 +52,7 @@ func (x *instance) serve(w *worker) {
 	for b := range w.work {
 		if first := b[0]; first.rows > 0 && !m.probed.Load() && m.counters.err() == nil {
 			// If the probe fails the requests run one by one, and each gets its own error.
-			m.counters.recordFatal(m.probe(x.interrupt.watch(b), x, first.firstRow()))
+			m.counters.recordFatal(m.probe(x.interrupt.watch(b), x, m.firstRow(first)))
 			b.unwatch()
 		}
 		if m.mayJoin() {
@@ -63,6 +64,7 @@ func (x *instance) serve(w *worker) {
 		}
 		m.queue.finish(w)
 	}
+	m.counters.recordFatal(x.staging.close())
 }
 
 // answer gives each request its result or an error. A batch that fails is run again
@@ -113,9 +115,16 @@ func (x *instance) run(b batch, computed func()) error {
 	ctx := x.interrupt.watch(b)
 	defer b.unwatch()
 	var err error
-	if first.item != nil {
+	staged := first.item == nil && (first.placement != nil || m.hasStrings())
+	switch {
+	case first.item != nil:
 		err = x.runItems(ctx, b)
-	} else {
+	case staged:
+		err = x.runStaged(ctx, b)
+		if err == nil {
+			err = x.checkOutputs()
+		}
+	default:
 		var c call
 		c, err = x.prepare(ctx)
 		if err == nil {
@@ -136,11 +145,16 @@ func (x *instance) run(b batch, computed func()) error {
 	if m.options.OnBatch != nil {
 		m.options.OnBatch(report)
 	}
-	if err == nil {
-		x.setTimings(b, start, report)
+	if err != nil {
+		return err
+	}
+	x.setTimings(b, start, report)
+	if staged {
+		x.scatterStaged(b)
+	} else {
 		x.scatter(b)
 	}
-	return err
+	return nil
 }
 
 // setShapes sets the shapes of the next run: those of a request, padded to a bucket and, unless size is 0, with size rows.
@@ -232,7 +246,7 @@ func (x *instance) checkOutputs() error {
 // hasRows reports whether an output of the last run has a row, of whole bytes, for each row of the batch.
 func (x *instance) hasRows(i int) bool {
 	shape := x.outputs[i].shape
-	return len(shape) > 0 && shape[0] == int64(x.size) && wholeBytes(x.model.outputs[i].DataType)
+	return len(shape) > 0 && shape[0] == int64(x.size) && hasWholeRows(x.model.outputs[i].DataType)
 }
 
 // rows returns some of the rows of a tensor of the batch.

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -35,6 +36,9 @@ func newLayout(inputs, outputs []tensor.Info, b Buckets) (layout, error) {
 	}
 	for _, out := range outputs {
 		l.outputs = append(l.outputs, ioTensor{Info: out})
+	}
+	if len(b.Lengths) > 0 && l.hasStrings() {
+		return l, errors.New("pool options: a model that takes or gives strings cannot have Buckets")
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Inputs)) {
 		p, err := setPaddedAxis(l.inputs, "input", name, b.Inputs[name].Axis)
@@ -81,6 +85,9 @@ func names(tensors []ioTensor) (list []string) {
 
 func wholeBytes(dt tensor.DataType) bool { return dt.Bits() > 0 && dt.Bits()%8 == 0 }
 
+// hasWholeRows reports whether each row of a tensor starts on a byte.
+func hasWholeRows(dt tensor.DataType) bool { return wholeBytes(dt) || dt == tensor.TypeString }
+
 // checkLengths refuses buckets that an axis of fixed size cannot take.
 func (l *layout) checkLengths() error {
 	for _, in := range l.inputs {
@@ -106,7 +113,7 @@ func (l *layout) whyUnbatched() string {
 		case p.Shape == nil && kind == "output": // The probe finds its shape.
 		case len(p.Shape) == 0 || p.Shape[0] >= 0:
 			return fmt.Sprintf("the %s %q has the shape %v, whose first axis is not dynamic", kind, p.Name, p.Shape)
-		case !wholeBytes(p.DataType):
+		case !hasWholeRows(p.DataType):
 			return fmt.Sprintf("the rows of the %s %q, of type %s, need not start on a byte", kind, p.Name, p.DataType)
 		}
 	}

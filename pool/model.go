@@ -16,6 +16,7 @@ import (
 // backend is a session, or a stand-in for one in tests.
 type backend interface {
 	prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error)
+	RunInto(ctx context.Context, in, out tensor.Map) error
 	Concurrency() int
 	Close() error
 }
@@ -109,6 +110,9 @@ func (m *model) run(ctx context.Context, inputs, outputs tensor.Map, t *Timing) 
 	}
 	for i := range m.outputs {
 		r.outputs[i] = outputs[m.outputs[i].Name]
+	}
+	if err := m.place(r); err != nil {
+		return err
 	}
 	if err := m.queue.add(r); err != nil {
 		return err

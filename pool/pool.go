@@ -81,6 +81,9 @@ func (p *Pool) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error) {
 
 // RunInto is Run into outputs, reusing the memory of the tensors that are there
 // already, as [tensor.Tensor.Resize] does. After an error their contents are unspecified.
+//
+// Inputs and outputs may be the Ref of a cuda.Tensor, all on one of the pool's GPUs. The request
+// then runs on that GPU, and is joined there with others that have the same tensors on it.
 func (p *Pool) RunInto(ctx context.Context, inputs, outputs tensor.Map) error {
 	_, err := p.RunTimed(ctx, inputs, outputs)
 	return err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/puretrt/puretrt/cuda"
 )
 
 // errRetired is returned by the queue of a model that is being closed. The pool then tries the current model, so callers never see it.
@@ -41,6 +43,7 @@ type group struct {
 
 // gpu is the instances on one device.
 type gpu struct {
+	device    cuda.Device
 	free      []*worker
 	computing int // batches in flight that still need the GPU
 }
@@ -67,8 +70,8 @@ func (b batch) bucket() (longest int) {
 func newQueue(l *layout, o *Options) (*queue, [][]*worker) {
 	q := &queue{layout: l, maxDelay: o.MaxDelay, limit: o.QueueLength, groups: map[string]*group{}, drained: make(chan struct{})}
 	var workers [][]*worker
-	for range o.Devices {
-		g := &gpu{}
+	for _, device := range o.Devices {
+		g := &gpu{device: device}
 		for range o.Instances {
 			g.free = append(g.free, &worker{gpu: g, work: make(chan batch, 1)})
 		}
@@ -168,11 +171,7 @@ func (q *queue) load() (waiting, running int) {
 // dispatch starts every batch that should start now. It runs, under the lock, after each change.
 func (q *queue) dispatch() {
 	for q.waiting > 0 {
-		g := q.leastBusy()
-		if g == nil {
-			return
-		}
-		grp := q.next(g.computing == 0 || q.draining || q.waiting >= q.limit)
+		g, grp := q.choose()
 		if grp == nil {
 			return
 		}
@@ -197,29 +196,38 @@ func (q *queue) dispatch() {
 	}
 }
 
-// leastBusy returns the GPU with the fewest batches to compute, or nil if no instance is free.
-func (q *queue) leastBusy() (best *gpu) {
+// choose returns the group to take a batch from, and the GPU with a free instance and the fewest batches to compute that is ready for one.
+func (q *queue) choose() (best *gpu, from *group) {
 	for _, g := range q.gpus {
-		if len(g.free) > 0 && (best == nil || g.computing < best.computing) {
-			best = g
+		if len(g.free) == 0 || best != nil && g.computing >= best.computing {
+			continue
+		}
+		if grp := q.next(g, g.computing == 0 || q.draining || q.waiting >= q.limit); grp != nil {
+			best, from = g, grp
 		}
 	}
-	return best
+	return best, from
 }
 
-// next returns the group to take a batch from; with now, any will do. If none is ready, it sets the timer for when one will be.
-func (q *queue) next(now bool) *group {
+// next returns the group for g to take a batch from; with now, any will do. If none is ready, it sets the timer for when one will be.
+func (q *queue) next(g *gpu, now bool) *group {
 	var oldest, full *group
 	older := func(grp, than *group) bool {
 		return than == nil || grp.requests[0].arrived.Before(than.requests[0].arrived)
 	}
 	for _, grp := range q.groups {
+		if p := grp.requests[0].placement; p != nil && p.device != g.device {
+			continue
+		}
 		if older(grp, oldest) {
 			oldest = grp
 		}
 		if first := grp.requests[0]; older(grp, full) && (first.rows == 0 || grp.rows >= q.layout.maxRows(first.shapes, first.bucket)) {
 			full = grp
 		}
+	}
+	if oldest == nil {
+		return nil
 	}
 	due := oldest.requests[0].arrived.Add(q.maxDelay)
 	wait := time.Until(due)
@@ -228,7 +236,7 @@ func (q *queue) next(now bool) *group {
 		return oldest
 	case full != nil:
 		return full
-	case !q.timerDue.IsZero(): // It was set for an older request, so it is early enough.
+	case !q.timerDue.IsZero() && !q.timerDue.After(due): // It is set early enough.
 	case q.timer == nil:
 		q.timerDue, q.timer = due, time.AfterFunc(wait, q.onTimer)
 	default:

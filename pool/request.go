@@ -17,18 +17,20 @@ type request struct {
 	// rows is the size of the first axis. It is 0 for a request that must run by itself.
 	rows           int
 	length, bucket int
-	item           item // nil unless the request is a Batcher's, which has no inputs or outputs
+	placement      *placement // nil if all its tensors are in host memory
+	item           item       // nil unless the request is a Batcher's, which has no inputs or outputs
 
 	// The queue's lock guards these while the request waits.
 	arrived time.Time
 	group   *group
 
 	// mu is held while the caller's memory is used, so that a caller who leaves waits for one copy at most.
-	mu        sync.Mutex
-	left      bool
-	inputs    [][]byte
-	outputs   []tensor.Tensor
-	interrupt *interrupt // of the instance, while it runs the request
+	mu           sync.Mutex
+	left         bool
+	inputs       [][]byte
+	deviceInputs []deviceInput // nil, or nil for each input that is in host memory
+	outputs      []tensor.Tensor
+	interrupt    *interrupt // of the instance, while it runs the request
 
 	timing Timing     // set before done is sent to
 	done   chan error // buffered, and sent to once
@@ -57,6 +59,12 @@ func (l *layout) newRequest(inputs tensor.Map, join bool) (*request, error) {
 		start := len(dims)
 		dims = append(dims, t.Shape()...)
 		r.shapes[i], r.inputs[i] = dims[start:len(dims):len(dims)], t.Bytes()
+		if d, ok := t.Device().(deviceInput); ok {
+			if r.deviceInputs == nil {
+				r.deviceInputs = make([]deviceInput, len(l.inputs))
+			}
+			r.deviceInputs[i] = d
+		}
 		if in.axis == 0 {
 			continue
 		}
@@ -99,7 +107,7 @@ func (p *ioTensor) narrow(t tensor.Tensor) (tensor.Tensor, error) {
 }
 
 func (p *ioTensor) accept(t tensor.Tensor) error {
-	if err := t.Validate(); err != nil {
+	if err := validate(t); err != nil {
 		return invalid("%q: %w", p.Name, err)
 	}
 	if t.DataType() != p.DataType {
@@ -143,8 +151,9 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", trt.ErrInput, fmt.Errorf(format, args...))
 }
 
-// appendKey appends what requests must have in common to share a batch. It is empty for those that go alone.
+// appendKey appends what requests must have in common to share a batch. Those that go alone have only their placement.
 func (l *layout) appendKey(key []byte, r *request) []byte {
+	key = r.placement.appendKey(key)
 	if r.rows == 0 {
 		return key
 	}
@@ -164,7 +173,7 @@ func (l *layout) appendKey(key []byte, r *request) []byte {
 
 // firstRow returns a copy of a request's first row, which fits every batch size, or of all of one that runs by itself.
 // It has no data if the caller has left.
-func (r *request) firstRow() *request {
+func (l *layout) firstRow(r *request) *request {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	row := &request{rows: min(r.rows, 1), length: r.length, bucket: r.bucket}
@@ -175,8 +184,17 @@ func (r *request) firstRow() *request {
 		}
 		row.shapes = append(row.shapes, shape)
 	}
-	for _, data := range r.inputs {
-		row.inputs = append(row.inputs, slices.Clone(data[:len(data)/max(r.rows, 1)]))
+	for i, data := range r.inputs {
+		if r.deviceInputs != nil && r.deviceInputs[i] != nil {
+			t, err := r.deviceInputs[i].Download()
+			if err != nil {
+				row.inputs = nil // The request's own run reports it.
+				break
+			}
+			data = t.Bytes()
+		}
+		data, _ = cutRows(l.inputs[i].DataType, data, r.shapes[i], 1, max(r.rows, 1))
+		row.inputs = append(row.inputs, slices.Clone(data))
 	}
 	return row
 }
@@ -185,7 +203,7 @@ func (r *request) firstRow() *request {
 func (r *request) leave() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.left, r.inputs, r.outputs = true, nil, nil
+	r.left, r.inputs, r.deviceInputs, r.outputs = true, nil, nil, nil
 	if r.interrupt != nil {
 		r.interrupt.callerLeft()
 	}

@@ -122,6 +122,10 @@ func (s *stubSession) Close() error {
 	return nil
 }
 
+func (s *stubSession) RunInto(context.Context, tensor.Map, tensor.Map) error {
+	return errors.ErrUnsupported
+}
+
 func (s *stubSession) Concurrency() int { return cap(s.leases) }
 
 func (s *stubSession) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {

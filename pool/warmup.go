@@ -85,6 +85,10 @@ func (x *instance) runExample(ctx context.Context, r *request, size int) (c call
 		}
 	}()
 	x.setShapes(r.shapes, r.bucket, size)
+	if x.model.hasStrings() {
+		x.starts = append(x.starts[:0], 0, 1)
+		return finishedCall{}, x.runStaged(ctx, batch{r})
+	}
 	c, err = x.prepare(ctx)
 	if err != nil {
 		return nil, err
@@ -115,9 +119,9 @@ func (m *model) examples() (list []*request, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("request %d of WarmUp: %w", i, err)
 		}
-		list = append(list, r.firstRow())
+		list = append(list, m.firstRow(r))
 	}
-	if len(list) > 0 || slices.ContainsFunc(m.inputs, maybeShapeTensor) {
+	if len(list) > 0 || slices.ContainsFunc(m.inputs, maybeShapeTensor) || slices.ContainsFunc(m.inputs, isString) {
 		return list, nil
 	}
 	for profile := range max(len(m.ranges), 1) {

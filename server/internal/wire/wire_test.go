@@ -80,7 +80,7 @@ func TestStrings(t *testing.T) {
 	for data, cause := range map[string]string{`[["a"],["b","c","d"]]`: "ragged", `["a"]`: "4 elements", `{"a":"b"}`: "must be strings", "[\"\xff\"]": "not UTF-8"} {
 		assert.ErrorContains(t, r.DecodeJSON(text("BYTES", "[2,2]", data), nil, limit), cause)
 	}
-	assert.ErrorContains(t, r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()[:20]), limit), "cut short")
+	assert.ErrorContains(t, r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()[:18]), limit), "cut short")
 	assert.ErrorContains(t, r.DecodeProto(encode("BYTES", []int64{1}, &contents{IntContents: []int32{1}}), limit), "bytes_contents")
 	assert.ErrorIs(t, r.DecodeProto(encode("BYTES", want.Shape(), nil, want.Bytes()), 20), ErrTooLarge)
 	assert.ErrorIs(t, r.DecodeJSON(text("BYTES", "[1]", `["123456"]`), nil, 9), ErrTooLarge)
