@@ -175,7 +175,7 @@ func TestRealLibrariesLoadTogether(t *testing.T) {
 		t.Run(filepath.Base(filepath.Dir(f.Path))+"/"+filepath.Base(f.Path), func(t *testing.T) {
 			assert.Greater(t, call(t, mustOpen(t, f.Open), "getInferLibVersion"), 8000)
 			if f.Flavor == Full {
-				assert.NotEmpty(t, release(f.Path))
+				assert.NotEmpty(t, (&Library{path: f.Path}).release())
 				assert.Positive(t, call(t, mustOpen(t, f.OpenParser), "getNvOnnxParserVersion"))
 			}
 			if f.Line == lineRTX {
