@@ -16,6 +16,8 @@ import (
 type Options struct {
 	// Fallback runs on ONNX Runtime, on the CPU, whatever TensorRT cannot.
 	Fallback bool
+	// FallbackGPU runs that on the GPU, with ONNX Runtime's CUDA provider.
+	FallbackGPU bool
 	// Settings are session options for every model, by the keys of [session.Options.Set].
 	// The parameters of a model's config.pbtxt override them.
 	Settings map[string]string

@@ -29,6 +29,10 @@ type compiled struct {
 
 func newCompiled(o *Options, source *compile.Source) *compiled {
 	c := &compiled{log: &program.Log{Logger: o.Logger}, header: Report{Path: source.Path, Kind: Kind(source.Kind), Device: int(o.Device)}}
+	if o.FallbackGPU {
+		gpu, _ := o.Device.Properties() // Open has checked that there is one.
+		c.header.FallbackGPU, c.header.GPU = true, gpu.Name
+	}
 	if source.Model != nil {
 		c.header.ConstantInputs = source.Model.ConstantInputs()
 	}
@@ -119,7 +123,7 @@ func (c *compiled) load(ctx context.Context, o *Options) (*execute.Executor, err
 		case x == nil:
 			continue
 		}
-		if summary := c.program.FallbackSummary(); summary != "" {
+		if summary := c.program.FallbackSummary(options.ORT.Place()); summary != "" {
 			c.log.Warn("%s", summary)
 		}
 		c.partitions, c.program = describeSteps(c.program), nil
@@ -176,6 +180,7 @@ func (o *Options) start(need trt.Options, run bool) (compile.Target, *trt.Runtim
 // happen once in a process, and start meets their failures again and reports them.
 func (o *Options) warmUp() (wait func()) {
 	var wg sync.WaitGroup
+	wg.Go(func() { _ = o.loadFallback() })
 	wg.Go(func() {
 		if _, err := o.Device.Properties(); err != nil {
 			return

@@ -84,3 +84,6 @@ func ParseTensorProto(data []byte) (name string, t tensor.Tensor, err error) {
 
 // FallbackVersion loads ONNX Runtime, which the fallback uses, and returns its release, such as "1.32.0".
 func FallbackVersion() (string, error) { return ort.Version() }
+
+// FallbackGPUVersion is [FallbackVersion] for the ONNX Runtime whose CUDA provider [Options.FallbackGPU] uses.
+func FallbackGPUVersion() (string, error) { return ort.GPUVersion() }

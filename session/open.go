@@ -52,9 +52,12 @@ func open(ctx context.Context, opts *Options, find func() (*compile.Source, erro
 	if err := o.read(source); err != nil {
 		return nil, source.WithPath(err)
 	}
+	if err := o.loadFallback(); err != nil {
+		return nil, err
+	}
 	s, err := openOnGPU(ctx, o, source)
 	if unavailable, ok := errors.AsType[*compile.UnavailableError](err); ok && source.Kind == compile.KindONNX {
-		s, err = openOnCPU(ctx, o, source, unavailable)
+		s, err = openOnFallback(ctx, o, source, unavailable)
 	}
 	if err != nil {
 		return nil, source.WithPath(err)
@@ -88,8 +91,8 @@ func openOnGPU(ctx context.Context, o *Options, source *compile.Source) (*Sessio
 	return s, nil
 }
 
-// openOnCPU runs the whole model on the fallback, because TensorRT cannot run here.
-func openOnCPU(ctx context.Context, o *Options, source *compile.Source, cause error) (*Session, error) {
+// openOnFallback runs the whole model on the fallback, because TensorRT cannot run here.
+func openOnFallback(ctx context.Context, o *Options, source *compile.Source, cause error) (*Session, error) {
 	switch {
 	case !o.Fallback:
 		return nil, fmt.Errorf("%w\nTo run the model on the CPU instead, turn the fallback on (Options.Fallback, --fallback)", cause)
@@ -98,7 +101,7 @@ func openOnCPU(ctx context.Context, o *Options, source *compile.Source, cause er
 	}
 	reason, _, _ := strings.Cut(cause.Error(), "\n")
 	reason = strings.TrimSuffix(reason, ":")
-	p, err := compile.OnFallback(source.Model, reason)
+	p, err := compile.OnFallback(source.Model, reason, o.FallbackGPU)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +111,7 @@ func openOnCPU(ctx context.Context, o *Options, source *compile.Source, cause er
 	if err != nil {
 		return nil, fmt.Errorf("%w\nThe fallback failed too: %w", cause, err)
 	}
-	c.log.Warn("the whole model runs on the CPU, on ONNX Runtime: %s", reason)
+	c.log.Warn("the whole model runs %s, on ONNX Runtime: %s", o.fallbackOptions().Place(), reason)
 	return &Session{compiled: c, executor: x}, nil
 }
 

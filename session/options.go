@@ -46,6 +46,11 @@ type Options struct {
 
 	// Fallback runs on ONNX Runtime, on the CPU, whatever TensorRT cannot (fallback).
 	Fallback bool
+	// FallbackGPU is Fallback on ONNX Runtime's CUDA provider, on the session's GPU (fallback_gpu). If that cannot load, Open fails.
+	FallbackGPU bool
+	// FallbackThreads is the number of threads for the fallback's work on the CPU (fallback_threads).
+	// Zero means GOMAXPROCS, which follows a container's CPU limit.
+	FallbackThreads int
 	// AllowHostCode accepts plans that carry code for the CPU, as version-compatible ones do (allow_host_code).
 	AllowHostCode bool
 	// NeverBuild makes an engine that is not in the cache an error (never_build).
@@ -213,7 +218,8 @@ type TimingCacheOptions struct {
 
 // PartitionOptions say how a model is divided between TensorRT and the fallback.
 type PartitionOptions struct {
-	// MinNodes sends smaller partitions to the fallback (trt_min_subgraph_size). Zero means 1.
+	// MinNodes sends smaller partitions to the fallback (trt_min_subgraph_size). Zero means 1 or,
+	// with [Options.FallbackGPU], the partitions that gain less than their cuts cost.
 	MinNodes int
 	// MaxIterations bounds the depth of the search for partitions (trt_max_partition_iterations). Zero means 1000.
 	MaxIterations int

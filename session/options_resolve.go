@@ -16,8 +16,8 @@ import (
 // resolve returns the options in force: explicit values, then variables, then defaults,
 // checked as far as is possible without a library. o may be nil.
 //
-// In the result Concurrency, Partition.MinNodes and Partition.MaxIterations are positive,
-// Heuristics has become an OptimizationLevel, Cipher implies Encrypt, Device is the Stream's,
+// In the result Concurrency and Partition.MaxIterations are positive, and so is Partition.MinNodes
+// without FallbackGPU, which implies Fallback. Heuristics has become an OptimizationLevel, Cipher implies Encrypt, Device is the Stream's,
 // a cache that the user configured has Mode On unless it is Off, and every profile range is
 // whole and ordered. Folders stay empty when unset, because other defaults depend on that.
 // Resolving the result changes nothing.
@@ -31,6 +31,9 @@ func (o *Options) resolve() (Options, error) {
 	from, err := r.readVariables(&explicit)
 	if err == nil {
 		err = r.checkValues()
+		if r.FallbackGPU && !r.Fallback && explicit.explicit(optionIndex("fallback")) {
+			err = errors.New("fallback_gpu=1 contradicts fallback=0: leave one out")
+		}
 		r.fillDefaults()
 		err = errors.Join(err, r.takeStreamDevice(&explicit), r.checkNeeds(), r.checkConflicts(), checkProfiles(r.Profiles), checkAxes(r.Axes))
 		if err != nil && from != nil {
@@ -94,7 +97,10 @@ func (o *Options) checkValues() error {
 // fillDefaults fills in defaults, and what one option implies for another.
 func (o *Options) fillDefaults() {
 	o.Concurrency = cmp.Or(o.Concurrency, 4)
-	o.Partition.MinNodes = cmp.Or(o.Partition.MinNodes, 1)
+	o.Fallback = o.Fallback || o.FallbackGPU
+	if !o.FallbackGPU {
+		o.Partition.MinNodes = cmp.Or(o.Partition.MinNodes, 1)
+	}
 	o.Partition.MaxIterations = cmp.Or(o.Partition.MaxIterations, 1000)
 	if c := &o.EngineCache; c.Mode == Auto && (c.Dir != "" || c.Prefix != "" || c.Encrypt) {
 		c.Mode = On

@@ -20,6 +20,7 @@ import (
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
+	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
@@ -30,14 +31,33 @@ import (
 func (o *Options) executeOptions(log *program.Log) execute.Options {
 	return execute.Options{
 		Device: o.Device, Stream: o.Stream, Concurrency: o.Concurrency, Graphs: o.Graphs, MaxGraphs: o.MaxGraphs, GraphMemory: o.GraphMemory,
-		Sleep: o.Sleep, ShareMemory: o.Partition.ShareMemory, Fallback: o.Fallback, Log: log,
+		Sleep: o.Sleep, ShareMemory: o.Partition.ShareMemory, Fallback: o.Fallback, ORT: o.fallbackOptions(), Log: log,
 	}
+}
+
+func (o *Options) fallbackOptions() execute.FallbackOptions {
+	return execute.FallbackOptions{GPU: o.FallbackGPU, NoTF32: o.Build.NoTF32, Threads: o.FallbackThreads}
+}
+
+// loadFallback fails if the fallback is to be on the GPU and cannot, whether or not the model turns out to need it.
+func (o *Options) loadFallback() error {
+	if !o.FallbackGPU {
+		return nil
+	}
+	_, err := o.Device.Properties()
+	if err == nil {
+		_, err = ort.GPUVersion()
+	}
+	if err != nil {
+		return fmt.Errorf("fallback_gpu: %w", err)
+	}
+	return nil
 }
 
 func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Options, err error) {
 	b, m := &o.Build, &o.ContextModel
 	c = compile.Options{
-		Run: run, Fallback: o.Fallback, AllowFloat64: b.AllowFloat64AsFloat32, NeverBuild: o.NeverBuild,
+		Run: run, Fallback: o.Fallback, FallbackOnGPU: o.FallbackGPU, AllowFloat64: b.AllowFloat64AsFloat32, NeverBuild: o.NeverBuild,
 
 		Builder: builder.Options{Device: o.Device, Logger: o.Logger, Verbose: b.DetailedLog, Allocator: o.Allocator},
 		InChild: o.BuildInChild,
@@ -50,7 +70,9 @@ func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Op
 			StripWeights: b.StripWeights, DetailedLayers: b.DetailedLayers, Progress: o.Progress, Parallel: b.Sequential == Off,
 		},
 		RewritePrecision: b.RewritePrecision,
-		Partition:        partition.Options{MinSubgraphSize: o.Partition.MinNodes, MaxIterations: o.Partition.MaxIterations, ExcludeOps: o.Partition.ExcludeOps},
+		Partition: partition.Options{
+			MinSubgraphSize: o.Partition.MinNodes, WeighCuts: o.Partition.MinNodes == 0, MaxIterations: o.Partition.MaxIterations, ExcludeOps: o.Partition.ExcludeOps,
+		},
 
 		KeyOptions:  o.keyOptions(),
 		EngineCache: compile.EngineCache{CacheMode: cacheMode(o.EngineCache.Mode, o.EngineCache.Dir), Prefix: o.EngineCache.Prefix},
@@ -140,6 +162,7 @@ const calibrationKey = "Build.Calibration"
 // builtWith returns the options that shape an engine and are not at their defaults, by key.
 func (o *Options) builtWith() map[string]string {
 	var defaults Options
+	defaults.FallbackGPU = o.FallbackGPU // The default of trt_min_subgraph_size depends on it.
 	defaults.fillDefaults()
 	values := map[string]string{}
 	for _, row := range optionTable {

@@ -171,7 +171,11 @@ var optionTable = []option{
 
 	newOption("fallback", notInKey, "run on ONNX Runtime, on the CPU, what TensorRT cannot",
 		func(o *Options) setting { return boolean(&o.Fallback) }),
-	newOption("trt_min_subgraph_size", inKeyByContent, "partitions with fewer nodes go to the fallback (default 1)",
+	newOption("fallback_gpu", notInKey, "run that on the GPU, with ONNX Runtime's CUDA provider; implies fallback",
+		func(o *Options) setting { return boolean(&o.FallbackGPU) }),
+	newOption("fallback_threads", notInKey, "threads for the fallback's work on the CPU (default: GOMAXPROCS, which follows a container's limit)",
+		func(o *Options) setting { return number(&o.FallbackThreads, 1, maxConcurrency) }).onlyWith("fallback"),
+	newOption("trt_min_subgraph_size", inKeyByContent, "partitions with fewer nodes go to the fallback (default 1; with fallback_gpu, those not worth their cuts)",
 		func(o *Options) setting { return number(&o.Partition.MinNodes, 1, math.MaxInt32) }).env("*_MIN_SUBGRAPH_SIZE"),
 	newOption("trt_max_partition_iterations", inKeyByContent, "greatest depth of the search for partitions (default 1000)",
 		func(o *Options) setting { return number(&o.Partition.MaxIterations, 1, math.MaxInt32) }).env("*_MAX_PARTITION_ITERATIONS"),

@@ -81,6 +81,8 @@ var typedTwins = map[string]struct {
 	"trt_dump_ep_context_model":             {"1", Options{ContextModel: ContextModelOptions{Dump: true}}},
 	"trt_ep_context_file_path":              {"d", Options{ContextModel: ContextModelOptions{Path: "d"}}},
 	"trt_ep_context_embed_mode":             {"1", Options{ContextModel: ContextModelOptions{Embed: true}}},
+	"fallback_gpu":                          {"1", Options{FallbackGPU: true}},
+	"fallback_threads":                      {"3", Options{FallbackThreads: 3}},
 	"fallback":                              {"1", Options{Fallback: true}},
 	"trt_min_subgraph_size":                 {"3", Options{Partition: PartitionOptions{MinNodes: 3}}},
 	"trt_max_partition_iterations":          {"3", Options{Partition: PartitionOptions{MaxIterations: 3}}},

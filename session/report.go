@@ -29,7 +29,7 @@ type Backend string
 // The backends.
 const (
 	BackendTensorRT Backend = "tensorrt"
-	BackendFallback Backend = "onnxruntime" // on the CPU
+	BackendFallback Backend = "onnxruntime" // on the CPU or, with [Options.FallbackGPU], on the GPU
 )
 
 // Report says where a model runs and what its session has done. It is plain data.
@@ -42,6 +42,8 @@ type Report struct {
 	Library string   `json:"library,omitempty"`
 	GPU     string   `json:"gpu,omitempty"`
 	Device  int      `json:"device"`
+	// FallbackGPU says that the fallback is ONNX Runtime's CUDA provider.
+	FallbackGPU bool `json:"fallback_gpu,omitempty"`
 	// Lowered counts, by rewrite, the nodes that were given a form that this TensorRT computes exactly.
 	Lowered map[string]int `json:"lowered,omitempty"`
 	// ConstantInputs names the model's inputs that have an initializer. They are built in, and cannot be fed.
@@ -70,6 +72,10 @@ type Report struct {
 // Partition is a part of a model that one engine runs, or the fallback.
 type Partition struct {
 	Backend Backend `json:"backend"`
+	// Provider is, for the fallback, ONNX Runtime's execution provider: "cpu" or "cuda".
+	Provider string `json:"provider,omitempty"`
+	// CPUNodes describes the nodes that "cuda" leaves to the CPU: those that it has no kernel for, and work on shapes.
+	CPUNodes []string `json:"cpu_nodes,omitempty"`
 	// Nodes leaves out constants. A plan has none.
 	Nodes   []Node        `json:"nodes,omitempty"`
 	Inputs  []tensor.Info `json:"inputs"`
@@ -178,7 +184,12 @@ func (c *compiled) report(ran *execute.Stats) Report {
 			}
 		}
 	}
-	for _, p := range r.Partitions {
+	for i, p := range r.Partitions {
+		if p.Backend == BackendFallback && r.FallbackGPU {
+			r.Partitions[i].Provider = "cuda"
+		} else if p.Backend == BackendFallback {
+			r.Partitions[i].Provider = "cpu"
+		}
 		r.Builds += p.Builds
 		r.Refits += p.Refits
 		r.CacheHits += p.CacheHits
@@ -204,7 +215,7 @@ func (p *Partition) addBuilds(s compile.StepStats) {
 func (p *Partition) addRuns(s execute.StepStats) {
 	p.Nodes, p.Inputs, p.Outputs = slices.Clone(p.Nodes), s.Inputs.Clone(), s.Outputs.Clone()
 	p.Stats, p.Widens, p.Widenings, p.Refits, p.FallbackRuns = s.Stats, s.Widens, s.Widenings, s.Refits, s.FallbackRuns
-	p.Profiles, p.ScratchBytes, p.KernelCache = s.Profiles, s.ScratchBytes, s.KernelCache
+	p.Profiles, p.ScratchBytes, p.KernelCache, p.CPUNodes = s.Profiles, s.ScratchBytes, s.KernelCache, s.CPUNodes
 	if s.BuildFailure != nil {
 		p.Backend = BackendFallback
 		for i := range p.Nodes {

@@ -12,34 +12,40 @@ import (
 
 // Where says in one line what runs the model, such as "TensorRT 10.16.1, on NVIDIA L4".
 func (r Report) Where() string {
-	const cpu = "ONNX Runtime, on the CPU"
-	engines, onCPU, nodes := 0, 0, 0
+	engines, onFallback, nodes := 0, 0, 0
 	for _, p := range r.Partitions {
 		nodes += len(p.Nodes)
 		if p.Backend == BackendFallback || p.FallbackRuns > 0 {
-			onCPU += len(p.Nodes)
+			onFallback += len(p.Nodes)
 		}
 		if p.Backend == BackendTensorRT && (p.FallbackRuns == 0 || p.Runs > 0) {
 			engines++
 		}
 	}
 	if engines == 0 {
-		return cpu
+		return r.fallbackPlace()
 	}
 	product := "TensorRT"
 	if r.Line == abi.LineRTX {
 		product = "TensorRT for RTX"
 	}
 	where := fmt.Sprintf("%s %s, on %s", product, r.Version, cmp.Or(r.GPU, "no GPU"))
-	if onCPU > 0 {
-		where += fmt.Sprintf(", and for %d of %d nodes %s", onCPU, nodes, cpu)
+	if onFallback > 0 {
+		where += fmt.Sprintf(", and for %d of %d nodes %s", onFallback, nodes, r.fallbackPlace())
 	}
 	return where
 }
 
+func (r Report) fallbackPlace() string {
+	if r.FallbackGPU {
+		return "ONNX Runtime, on " + cmp.Or(r.GPU, "the GPU")
+	}
+	return "ONNX Runtime, on the CPU"
+}
+
 // String gives a few lines for the session and for each partition.
 func (r Report) String() string {
-	where := "ONNX Runtime, on the CPU"
+	where := r.fallbackPlace()
 	if r.Line != "" {
 		where = fmt.Sprintf("TensorRT %s (line %s), on %s", r.Version, r.Line, cmp.Or(r.GPU, "no GPU"))
 	}
@@ -74,6 +80,11 @@ func (p Partition) String() string {
 	if len(p.Nodes) > 0 {
 		lines[0] += fmt.Sprintf(", %d nodes", len(p.Nodes))
 	}
+	if p.Provider == "cuda" {
+		lines[0] += ", on the GPU"
+	}
+	const shown = 5
+	add(len(p.CPUNodes) > 0, "the CUDA provider leaves %d nodes to the CPU, such as %s", len(p.CPUNodes), strings.Join(p.CPUNodes[:min(shown, len(p.CPUNodes))], ", "))
 	// Nodes in a row with one reason get one line.
 	for rest := p.Nodes; len(rest) > 0; {
 		n, count := rest[0], 1

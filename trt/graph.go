@@ -101,7 +101,7 @@ func (b *bindings) captureBlocker() string {
 // wantsGraph says that it is time to capture. The plain run before it lets
 // TensorRT do the work of a new shape, which must not be part of the graph.
 func (b *bindings) wantsGraph() bool {
-	return b.graph.exec == 0 && b.graph.repeats > b.graph.backoff && b.uncapturable() == ""
+	return b.graph.exec == 0 && b.graph.repeats > b.graph.backoff && b.uncapturable() == "" && !native.CapturesPaused()
 }
 
 // checkGraphRequired fails the first run already, if graphs are required and cannot be had.

@@ -114,7 +114,7 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 	f.options.Session, f.options.Tolerance = *opts, &f.tolerance
 	if f.against == "tensorrt" || f.settings != nil {
 		f.options.Reference = &session.Options{
-			Device: opts.Device, Plugins: opts.Plugins, Fallback: opts.Fallback,
+			Device: opts.Device, Plugins: opts.Plugins, Fallback: opts.Fallback, FallbackGPU: opts.FallbackGPU,
 			BuildInChild: opts.BuildInChild, Logger: opts.Logger, Progress: opts.Progress,
 		}
 		for _, s := range f.settings {

@@ -29,6 +29,7 @@ type diagnosis struct {
 	CUDA        component `json:"cuda"`
 	GPUs        []gpu     `json:"gpus"`
 	ONNXRuntime component `json:"onnxruntime"`
+	Provider    provider  `json:"onnxruntime_gpu"`
 	NVJPEG      component `json:"nvjpeg"`
 	CacheDir    string    `json:"cache_dir,omitempty"`
 	Puretrt     string    `json:"puretrt"`
@@ -42,6 +43,12 @@ type component struct {
 	Error   string         `json:"error,omitempty"`
 	Found   []foundLibrary `json:"found"`
 	Tried   []string       `json:"tried"`
+}
+
+// provider is the result of loading ONNX Runtime's CUDA provider.
+type provider struct {
+	Version string `json:"version,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 type foundLibrary struct {
@@ -68,7 +75,7 @@ func newDoctor() *cobra.Command {
 		Use:   "doctor",
 		Short: "Show the libraries and GPUs that puretrt finds",
 		Long: `Show the TensorRT that puretrt would use, every library found and why one is of no use,
-the CUDA runtime, the GPUs and ONNX Runtime.
+the CUDA runtime, the GPUs, and ONNX Runtime with its CUDA provider.
 
 The exit status is 1 if no TensorRT loads. Having no GPU is not a failure.`,
 		Args: cobra.NoArgs,
@@ -113,6 +120,8 @@ func diagnose() (*diagnosis, error) {
 	d.ONNXRuntime = search(loader.ONNXRuntime, checkLoads)
 	d.ONNXRuntime.Version, err = session.FallbackVersion()
 	d.ONNXRuntime.Error = shortError(err)
+	d.Provider.Version, err = session.FallbackGPUVersion()
+	d.Provider.Error = shortError(err)
 	return d, openErr
 }
 
@@ -196,6 +205,7 @@ func (d *diagnosis) page(verbose bool) *page {
 		p.row(fmt.Sprint("GPU ", g.Device), cmp.Or(g.Error, fmt.Sprintf("%s, compute capability %d.%d, %s", g.Name, g.Major, g.Minor, formatSize(g.Memory))))
 	}
 	p.row("ONNX Runtime", cmp.Or(d.ONNXRuntime.Version, "none: "+d.ONNXRuntime.Error))
+	p.row("CUDA provider", cmp.Or(d.Provider.Version, "none, so no --fallback-gpu: "+d.Provider.Error))
 
 	if len(d.Features) > 0 {
 		p.heading("Features")

@@ -16,6 +16,7 @@ import (
 // keyFlags are the keys of --set that have a flag of their own. One whose usage has no word in back quotes is a switch.
 var keyFlags = []struct{ flag, key, usage string }{
 	{"fallback", "fallback", "run on ONNX Runtime, on the CPU, whatever TensorRT cannot"},
+	{"fallback-gpu", "fallback_gpu", "run that on the GPU, with ONNX Runtime's CUDA provider"},
 	{"device", "device_id", "the GPU's `number`"},
 	{"fp16", "trt_fp16_enable", "compute in half precision"},
 	{"bf16", "trt_bf16_enable", "compute in bfloat16"},

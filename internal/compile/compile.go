@@ -32,6 +32,8 @@ type Options struct {
 	Run bool
 	// Fallback says that what TensorRT cannot take will run on ONNX Runtime.
 	Fallback bool
+	// FallbackOnGPU says that it will run on the CUDA provider.
+	FallbackOnGPU bool
 	// AllowFloat64 lets TensorRT compute float64 in float32.
 	AllowFloat64 bool
 	NeverBuild   bool
@@ -179,7 +181,7 @@ func (c *Compiler) lowerTarget() lower.Target {
 	lib := c.target.Library
 	t := lower.Target{
 		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps,
-		DLAUint8: c.options.Parse.DLAAsymmetricQuantization, Float64AsFloat32: c.options.AllowFloat64,
+		DLAUint8: c.options.Parse.DLAAsymmetricQuantization, Float64AsFloat32: c.options.AllowFloat64, FallbackOnGPU: c.options.FallbackOnGPU,
 	}
 	for _, plugin := range c.plugins() {
 		t.Plugins = append(t.Plugins, plugin.Name)
@@ -188,13 +190,22 @@ func (c *Compiler) lowerTarget() lower.Target {
 }
 
 // OnFallback returns the program that runs a whole model on ONNX Runtime, for the given reason.
-func OnFallback(m *onnx.Model, reason string) (*program.Program, error) {
-	part, err := partition.Whole(m, reason)
+func OnFallback(m *onnx.Model, reason string, onGPU bool) (_ *program.Program, err error) {
+	guarded := lower.Guarded{Model: m}
+	if onGPU {
+		guarded, err = lower.GuardIndices(m)
+	} else {
+		guarded.Checks = lower.InputChecks(m)
+	}
 	if err != nil {
 		return nil, err
 	}
-	p := newProgram(m, []partition.Part{part})
-	p.Checks, p.Constants = distinct(lower.InputChecks(m)), m.ConstantInputs()
+	part, err := partition.Whole(guarded.Model, reason)
+	if err != nil {
+		return nil, err
+	}
+	p := newProgram(guarded.Model, []partition.Part{part})
+	p.Checks, p.Constants = distinct(guarded.Checks), m.ConstantInputs()
 	return p, nil
 }
 

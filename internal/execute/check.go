@@ -221,7 +221,7 @@ func (c *Call) rerun(ctx context.Context, in, out tensor.Map, failure error) err
 // openForReruns opens the fallback of every step. That serves later runs too, so no caller's context ends it.
 func (x *Executor) openForReruns(first error) error {
 	for _, s := range x.steps {
-		if err := s.openFallback(x.buildContext); err != nil {
+		if err := s.openExact(x.buildContext); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package execute
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -190,8 +189,8 @@ func (c *Call) keepOnDevice(m tensor.Map, name string) error {
 	return err
 }
 
-// placeOutputs decides where a step's results go. An engine writes straight to the caller's device tensor, unless that
-// is an input too. It leaves on the GPU what a later engine takes, or what the caller wants there.
+// placeOutputs decides where a step's results go. A step on the GPU writes straight to the caller's device tensor, unless that
+// is an input too. It leaves on the GPU what a later step takes there, or what the caller wants there.
 func (c *Call) placeOutputs(s *step, out tensor.Map) error {
 	results := c.results[s.index]
 	for i := range s.Outputs {
@@ -201,10 +200,10 @@ func (c *Call) placeOutputs(s *step, out tensor.Map) error {
 		}
 		wanted := deviceTensor(out[name])
 		switch {
-		case s.onFallback():
+		case s.onFallback() && !s.runsOnProvider():
 		case wanted != nil && results[name].Device() == nil && !c.mayBeInput(wanted):
 			results[name] = wanted.Ref()
-		case wanted != nil || c.x.feedsEngine(s, name) && s.givesDirectly(name):
+		case wanted != nil || c.x.feedsGPU(s, name) && s.givesDirectly(name):
 			if err := c.keepOnDevice(results, name); err != nil {
 				return err
 			}
@@ -240,6 +239,9 @@ func (c *Call) keepPassThrough(name string, t tensor.Tensor) error {
 }
 
 func (s *step) givesDirectly(name string) bool {
+	if s.runsOnProvider() {
+		return s.fallback.Load().OnGPU(name)
+	}
 	e := s.engine.Load()
 	if e == nil {
 		return false
@@ -248,9 +250,12 @@ func (s *step) givesDirectly(name string) bool {
 	return t != nil && e.givesDirectly(t)
 }
 
-// feedsEngine reports whether an engine after s takes the named tensor on the GPU.
-func (x *Executor) feedsEngine(s *step, name string) bool {
+// feedsGPU reports whether a step after s takes the named tensor on the GPU.
+func (x *Executor) feedsGPU(s *step, name string) bool {
 	return slices.ContainsFunc(x.steps[s.index+1:], func(later *step) bool {
+		if later.runsOnProvider() {
+			return later.fallback.Load().OnGPU(name)
+		}
 		e := later.engine.Load()
 		return e != nil && !later.onFallback() && e.takesDirectly(name)
 	})
@@ -267,24 +272,4 @@ func (c *Call) closeTensors() (err error) {
 	}
 	c.owned, c.copyStream = nil, nil
 	return err
-}
-
-// runOnFallback runs a step on ONNX Runtime, through Go memory.
-func (c *Call) runOnFallback(ctx context.Context, s *step, in, out tensor.Map) error {
-	in, err := c.hostInputs(s, in, true)
-	if err != nil {
-		return err
-	}
-	results, err := s.runFallback(ctx, in, c.beyondLimits)
-	if err != nil {
-		return err
-	}
-	for name, t := range results {
-		if _, reuse := out[name]; !reuse {
-			out[name] = t
-		} else if err := c.store(out, name, t); err != nil {
-			return err
-		}
-	}
-	return nil
 }

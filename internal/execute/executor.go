@@ -51,6 +51,7 @@ type Options struct {
 	ShareMemory bool
 	// Fallback moves a step to ONNX Runtime if no engine can be built for it.
 	Fallback bool
+	ORT      FallbackOptions
 	Log      *program.Log
 	// Divide, if not nil, is asked when a step moves to the fallback. It returns an executor that runs the
 	// step with fewer of its nodes there, or nil. That executor is closed with this one.
@@ -82,6 +83,7 @@ type Executor struct {
 	lanes       *lanes
 	background  background
 	checks      checks
+	provider    providerStream
 
 	// A build that a run has started goes on until it is done, or stopBuilds ends buildContext.
 	builds       sync.WaitGroup
@@ -125,6 +127,9 @@ func New(ctx context.Context, p *program.Program, compiler Compiler, opts Option
 }
 
 func (x *Executor) load(ctx context.Context, profiles []trt.Profile) error {
+	if err := x.prepareFallback(); err != nil {
+		return err
+	}
 	for _, s := range x.steps {
 		if err := x.loadStep(ctx, s, profiles); err != nil {
 			return err
@@ -134,7 +139,7 @@ func (x *Executor) load(ctx context.Context, profiles []trt.Profile) error {
 		}
 	}
 	if x.options.Graphs == trt.GraphsRequired && x.options.Runtime != nil && x.engineSteps() == 0 {
-		return errors.New("trt_cuda_graph_enable: no part of the model runs on the GPU, so there is nothing to capture: leave the option out")
+		return errors.New("trt_cuda_graph_enable: no part of the model runs on TensorRT, so there is nothing to capture: leave the option out")
 	}
 	return x.changed()
 }
@@ -269,10 +274,7 @@ func (x *Executor) closeSteps() (err error) {
 		if d := s.divided.Load(); d != nil {
 			err = errors.Join(err, d.Close())
 		}
-		if cpu := s.fallback.Load(); cpu != nil {
-			err = errors.Join(err, cpu.Close())
-		}
 		s.Model = nil
 	}
-	return err
+	return errors.Join(err, x.closeFallback())
 }

@@ -18,7 +18,8 @@ type lane struct {
 	options    *Options
 	background *background
 	graphs     trt.GraphMode
-	stream     *cuda.Stream // nil until the first context
+	stream     *cuda.Stream // nil until the first context, if ownStream
+	ownStream  bool
 	steps      []contexts
 	shared     *cuda.Memory // the scratch memory under Options.ShareMemory
 	call       *Call        // the state of the last run, for the next. It is nil while that run waits for a build
@@ -40,7 +41,8 @@ type contexts struct {
 // newLane returns a lane with a general context for each profile of the engines that are loaded, so that no run
 // waits for one. A context that cannot be made now is left to the run that needs it, which reports the failure.
 func (x *Executor) newLane() *lane {
-	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.options.Stream, steps: make([]contexts, len(x.steps))}
+	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.sharedStream(), steps: make([]contexts, len(x.steps))}
+	l.ownStream = l.stream == nil
 	// Of several engines, it is enough that one can be captured.
 	if l.graphs == trt.GraphsRequired && x.engineSteps() > 1 {
 		l.graphs = trt.GraphsAuto
@@ -254,12 +256,12 @@ func (l *lane) free(cs *contexts) error {
 	return err
 }
 
-// close frees everything but the caller's stream and the engines.
+// close frees everything but a shared stream and the engines.
 func (l *lane) close() (err error) {
 	for i := range l.steps {
 		err = errors.Join(err, l.free(&l.steps[i]))
 	}
-	if l.stream != l.options.Stream {
+	if l.ownStream {
 		err = errors.Join(err, l.stream.Close())
 	}
 	l.scratchBytes.Store(0)

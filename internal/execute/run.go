@@ -240,7 +240,7 @@ func (c *Call) runAfterFailedBuild(ctx context.Context, s *step, in, out tensor.
 	s.mu.Lock()
 	s.fallbackRuns++
 	s.mu.Unlock()
-	x.options.Log.Warn("%s runs on the CPU, on ONNX Runtime, for the shapes that TensorRT fails to build", s.Name)
+	x.options.Log.Warn("%s runs %s, on ONNX Runtime, for the shapes that TensorRT fails to build", s.Name, x.options.ORT.Place())
 	return nil
 }
 

@@ -33,9 +33,12 @@ type stateTensor struct {
 	shape   tensor.Shape // room to work one out in
 }
 
-// open puts the tensor on the GPU if an engine takes it there.
+// open puts the tensor on the GPU if a step takes it there.
 func (t *stateTensor) open(x *Executor) error {
 	onDevice := slices.ContainsFunc(x.steps, func(s *step) bool {
+		if s.runsOnProvider() {
+			return s.fallback.Load().OnGPU(t.Name)
+		}
 		if s.onFallback() || !s.Inputs.Has(t.Name) {
 			return false
 		}

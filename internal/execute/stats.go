@@ -29,6 +29,8 @@ type StepStats struct {
 	Refits    int
 	// FallbackRuns counts the runs whose shapes no engine could be built for.
 	FallbackRuns int64
+	// CPUNodes describes the nodes that the CUDA provider leaves to the CPU.
+	CPUNodes []string
 
 	// These describe the engine in use, if there is one.
 	Profiles     []trt.Profile
@@ -53,7 +55,7 @@ func (s *step) stats() StepStats {
 	defer s.mu.Unlock()
 	stats := StepStats{
 		Inputs: s.Inputs, Outputs: s.Outputs, Widens: s.varying != nil && !s.onFallback(),
-		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns,
+		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns, CPUNodes: s.fallback.Load().CPUNodes(),
 	}
 	if failure := s.buildFailure.Load(); failure != nil {
 		stats.BuildFailure = *failure

@@ -11,7 +11,6 @@ import (
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/internal/program"
-	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
@@ -24,6 +23,9 @@ type step struct {
 
 	engine   atomic.Pointer[engine]
 	fallback atomic.Pointer[ort.Session]
+	// exact is for the runs that are beyond TensorRT's limits. On the CPU it is fallback.
+	exact           atomic.Pointer[ort.Session]
+	fallbackOptions ort.Options
 	// buildFailure is set once the step has moved to the fallback for good.
 	buildFailure atomic.Pointer[error]
 	// divided runs such a step in the fallback's place, if only some of its nodes need to be there.
@@ -62,20 +64,6 @@ func (x *Executor) loadStep(ctx context.Context, s *step, profiles []trt.Profile
 	return err
 }
 
-func (s *step) openFallback(ctx context.Context) error {
-	if s.fallback.Load() != nil {
-		return nil
-	}
-	cpu, err := ort.NewSession(ctx, s.Model)
-	if err != nil {
-		return fmt.Errorf("the fallback cannot take %s: %w", s.Name, err)
-	}
-	if !s.fallback.CompareAndSwap(nil, cpu) {
-		return cpu.Close()
-	}
-	return nil
-}
-
 // moveToFallback gives the step to its fallback, which must be open, for good.
 func (x *Executor) moveToFallback(ctx context.Context, s *step, cause error) {
 	if !s.buildFailure.CompareAndSwap(nil, &cause) {
@@ -88,24 +76,8 @@ func (x *Executor) moveToFallback(ctx context.Context, s *step, cause error) {
 		s.divided.Store(d)
 	}
 	if s.divided.Load() == nil {
-		x.options.Log.Warn("%s runs on the CPU, on ONNX Runtime: %v", s.Name, errors.Join(cause, err))
+		x.options.Log.Warn("%s runs %s, on ONNX Runtime: %v", s.Name, x.options.ORT.Place(), errors.Join(cause, err))
 	}
-}
-
-// runFallback runs the step on host tensors. exact says that TensorRT must have no part in it.
-func (s *step) runFallback(ctx context.Context, in tensor.Map, exact bool) (tensor.Map, error) {
-	d := s.divided.Load()
-	if d == nil || exact {
-		return s.fallback.Load().Run(ctx, in)
-	}
-	own, out := tensor.Map{}, tensor.Map{}
-	for _, info := range s.Inputs {
-		own[info.Name] = in[info.Name]
-	}
-	for _, flag := range s.flags { // d reads and hides them itself.
-		out[flag.Name] = tensor.Zeros(tensor.TypeFloat32, 1)
-	}
-	return out, d.Run(ctx, own, out)
 }
 
 // loader returns the function that loads a plan in place of the step's engine.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -44,10 +46,32 @@ func UpdateGraph(c *Call, exec, recorded Ptr) Ptr {
 	return graphInstantiate.Make(c, recorded, 0)
 }
 
+// captures is held for reading during each capture. pauses counts those who hold it for writing, or wait to.
+var (
+	captures sync.RWMutex
+	pauses   atomic.Int32
+)
+
+// PauseCaptures waits for the captures in progress, and holds back others until resume is called. It
+// is for other libraries' calls that wait for a whole GPU, which fail, and spoil the graph, during any capture.
+func PauseCaptures() (resume func()) {
+	pauses.Add(1)
+	captures.Lock()
+	return func() {
+		captures.Unlock()
+		pauses.Add(-1)
+	}
+}
+
+// CapturesPaused reports whether a capture would have to wait.
+func CapturesPaused() bool { return pauses.Load() > 0 }
+
 // Record records what record queues on the stream, without running it, and lends the result to use. A capture
 // belongs to a thread, and in thread-local mode it forbids nothing to the process's other threads.
 func Record(s *Scope, stream Ptr, record func() error, use func(c *Call, recorded Ptr) error) (err error) {
 	const threadLocalMode = 1
+	captures.RLock()
+	defer captures.RUnlock()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	c := s.Begin("capture a CUDA graph")

@@ -21,8 +21,11 @@ const (
 	createSessionOptions                     entry = 10
 	setSessionLogSeverityLevel               entry = 22
 	setSessionGraphOptimizationLevel         entry = 23
+	setIntraOpNumThreads                     entry = 24
+	sessionGetInputCount                     entry = 30
 	sessionGetOutputCount                    entry = 31
 	sessionGetOutputTypeInfo                 entry = 34
+	sessionGetInputName                      entry = 36
 	sessionGetOutputName                     entry = 37
 	createRunOptions                         entry = 39
 	runOptionsSetTerminate                   entry = 46
@@ -35,10 +38,12 @@ const (
 	getDimensionsCount                       entry = 61
 	getDimensions                            entry = 62
 	getTensorTypeAndShape                    entry = 65
+	createMemoryInfo                         entry = 68
 	createCPUMemoryInfo                      entry = 69
 	allocatorFree                            entry = 76
 	getAllocatorWithDefaultOptions           entry = 78
 	releaseStatus                            entry = 93
+	releaseMemoryInfo                        entry = 94
 	releaseSession                           entry = 95
 	releaseValue                             entry = 96
 	releaseRunOptions                        entry = 97
@@ -50,8 +55,35 @@ const (
 	createThreadingOptions                   entry = 121
 	releaseThreadingOptions                  entry = 122
 	addSessionConfigEntry                    entry = 130
+	createAllocator                          entry = 131
+	releaseAllocator                         entry = 132
+	runWithBinding                           entry = 133
+	createIoBinding                          entry = 134
+	releaseIoBinding                         entry = 135
+	bindInput                                entry = 136
+	bindOutputToDevice                       entry = 138
+	getBoundOutputValues                     entry = 140
+	setGlobalIntraOpNumThreads               entry = 147
+	setGlobalInterOpNumThreads               entry = 148
+	addRunConfigEntry                        entry = 165
+	getTensorMemoryInfo                      entry = 194
+	appendCUDAProvider                       entry = 204
+	createCUDAProviderOptions                entry = 205
+	updateCUDAProviderOptions                entry = 206
+	releaseCUDAProviderOptions               entry = 208
+	memoryInfoGetDeviceType                  entry = 225
 	addExternalInitializersFromFilesInMemory entry = 279
 	tensorTypeAndShapeHasShape               entry = 390 // from apiWithHasShape on
+
+	// These are there from apiForGPU on.
+	memoryInfoGetDeviceMemType      entry = 321
+	sessionGetMemoryInfoForInputs   entry = 380
+	sessionGetMemoryInfoForOutputs  entry = 381
+	sessionGetEpGraphAssignmentInfo entry = 407
+	assignedSubgraphGetEpName       entry = 408
+	assignedSubgraphGetNodes        entry = 409
+	assignedNodeGetName             entry = 410
+	assignedNodeGetOperatorType     entry = 412
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 // guard adds nodes to a model wherever ONNX Runtime would otherwise crash, hang or
 // give a wrong result. The model's own values keep their names.
-func (l *library) guard(ctx context.Context, model *onnx.Model) error {
+func (l *library) guard(ctx context.Context, model *onnx.Model, onGPU bool) error {
 	names := model.Names()
 	// A guard depends on types, which may differ from one call of a function to the next.
 	if _, err := model.InlineFunctions(names); err != nil {
@@ -24,7 +24,7 @@ func (l *library) guard(ctx context.Context, model *onnx.Model) error {
 	if err := l.completeTypes(ctx, g); err != nil {
 		return err
 	}
-	(&emitter{names: names}).guardGraph(g)
+	(&emitter{names: names, onGPU: onGPU}).guardGraph(g)
 	return nil
 }
 
@@ -81,6 +81,7 @@ func (l *library) nestedType(ctx context.Context, v *onnx.Value) onnx.Type {
 type emitter struct {
 	names *onnx.Names
 	nodes []*onnx.NodeProto
+	onGPU bool
 }
 
 func (e *emitter) add(op string, inputs []string, attrs ...*onnx.AttributeProto) string {
@@ -102,7 +103,7 @@ func (e *emitter) cast(x string, to tensor.DataType) string {
 func (e *emitter) guardGraph(g *onnx.Graph) {
 	for _, n := range g.Nodes {
 		for _, body := range n.Bodies {
-			inner := &emitter{names: e.names}
+			inner := &emitter{names: e.names, onGPU: e.onGPU}
 			// ONNX Runtime checks for cancellation only before a node, so each iteration needs one that it cannot fold away.
 			if n.Op() == "Loop" && len(body.Inputs) >= 2 {
 				inner.op("Not", body.Inputs[1].Name)
@@ -166,7 +167,8 @@ func (e *emitter) guardDivision(n *onnx.Node) {
 	}
 	number := func(value int64) string { return e.constant(tensor.Of([]int64{value})) }
 	divisor := e.cast(n.Input[1], tensor.TypeInt64)
-	index := e.op("Mul", e.cast(e.op("Equal", divisor, number(0)), tensor.TypeInt64), number(2))
+	isZero := e.op("Equal", divisor, number(0))
+	index := e.op("Mul", e.cast(isZero, tensor.TypeInt64), number(2))
 	// Narrower types are divided as C ints, which cannot overflow.
 	if t == tensor.TypeInt32 || t == tensor.TypeInt64 {
 		isMin := e.op("Equal", e.cast(n.Input[0], tensor.TypeInt64), number(math.MinInt64>>(64-t.Bits())))
@@ -174,7 +176,18 @@ func (e *emitter) guardDivision(n *onnx.Node) {
 		index = e.op("Add", index, e.cast(overflows, tensor.TypeInt64))
 	}
 	correction := e.op("Gather", e.constant(tensor.Of([]int64{0, 2}, 2)), index)
-	e.nodes[len(e.nodes)-1].Name = new(e.names.Fresh("integer division by zero in " + n.Describe()))
+	nameFailure := func() {
+		e.nodes[len(e.nodes)-1].Name = new(e.names.Fresh("integer division by zero in " + n.Describe()))
+	}
+	nameFailure()
+	// The CUDA provider's Gather gives 0 there. Its Reshape does fail, when one element is to become more.
+	if e.onGPU {
+		count := e.add("ReduceSum", []string{e.cast(isZero, tensor.TypeFloat32)}, onnx.IntAttr("keepdims", 0))
+		size := e.op("Add", e.cast(count, tensor.TypeInt64), e.constant(tensor.Of([]int64{1}, 1)))
+		zeros := e.op("Reshape", e.constant(tensor.Of([]int64{0}, 1)), size)
+		nameFailure()
+		correction = e.op("Add", correction, e.op("Gather", zeros, number(0)))
+	}
 	n.Input[1] = e.cast(e.op("Add", divisor, correction), t)
 }
 

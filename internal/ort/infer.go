@@ -24,7 +24,7 @@ func Infer(ctx context.Context, model *onnx.Model, names []string) (map[string]t
 		return nil, err
 	}
 	probe := newProbe(model, names)
-	if err := l.guard(ctx, probe); err != nil {
+	if err := l.guard(ctx, probe, false); err != nil {
 		return nil, err
 	}
 	// The basic level folds constants, which makes more shapes known.
@@ -44,7 +44,7 @@ func newProbe(model *onnx.Model, names []string) *onnx.Model {
 
 // describeOutputs loads a model, and returns what ONNX Runtime infers for its outputs. It changes probe.
 func (l *library) describeOutputs(ctx context.Context, probe *onnx.Model, optimization uintptr) (map[string]tensor.Info, error) {
-	session, err := l.createSession(ctx, probe, optimization)
+	session, err := l.createSession(ctx, probe, optimization, Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
@@ -19,23 +20,47 @@ type Session struct {
 	library *library
 	inputs  []string
 	outputs []string
+	gpu     *provider // nil on the CPU
+	// branches says that the model has an If, Loop or Scan, which the CPU steers.
+	branches bool
 
 	mu     sync.RWMutex // held for reading by each run
 	handle uintptr      // zero once closed
 }
 
+var errClosed = fmt.Errorf("ONNX Runtime session: %w", native.ErrClosed)
+
+// Options say where a session runs. The zero value is the CPU.
+type Options struct {
+	// Stream, if not nil, puts the session on the CUDA provider, with all its work on that stream. It must outlive the session.
+	Stream *cuda.Stream
+	// NoTF32 stops the CUDA provider from rounding FP32 products to TF32.
+	NoTF32 bool
+	// Threads is the number of threads for a node on the CPU. Zero means a pool of GOMAXPROCS threads that all sessions share.
+	Threads int
+}
+
+// NewSession loads a model for the CPU.
+func NewSession(ctx context.Context, model *onnx.Model) (*Session, error) {
+	return Options{}.NewSession(ctx, model)
+}
+
 // NewSession loads a model. It reads the external data from the model's Dir, and
 // does not depend on those files afterwards.
-func NewSession(ctx context.Context, model *onnx.Model) (*Session, error) {
-	l, err := load()
+func (o Options) NewSession(ctx context.Context, model *onnx.Model) (*Session, error) {
+	open := load
+	if o.Stream != nil {
+		open = loadForGPU
+	}
+	l, err := open()
 	if err != nil {
 		return nil, err
 	}
 	guarded := model.Clone()
-	if err := l.guard(ctx, guarded); err != nil {
+	if err := l.guard(ctx, guarded, o.Stream != nil); err != nil {
 		return nil, err
 	}
-	handle, err := l.createSession(ctx, guarded, optimizeAll)
+	handle, err := l.createSession(ctx, guarded, optimizeAll, o)
 	if err != nil {
 		return nil, err
 	}
@@ -48,11 +73,19 @@ func NewSession(ctx context.Context, model *onnx.Model) (*Session, error) {
 			s.outputs = append(s.outputs, out.GetName())
 		}
 	}
+	if o.Stream == nil {
+		return s, nil
+	}
+	s.branches = len(slices.Collect(guarded.Graph.AllGraphs())) > 1
+	s.gpu, err = l.newProvider(handle, o.Stream)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
 	return s, nil
 }
 
 // createSession returns an OrtSession. It changes model.
-func (l *library) createSession(ctx context.Context, model *onnx.Model, optimization uintptr) (uintptr, error) {
+func (l *library) createSession(ctx context.Context, model *onnx.Model, optimization uintptr, o Options) (uintptr, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -73,14 +106,22 @@ func (l *library) createSession(ctx context.Context, model *onnx.Model, optimiza
 		c.do(setSessionGraphOptimizationLevel, options, optimization)
 		if sharedThreads {
 			c.do(disablePerSessionThreads, options)
+		} else {
+			c.do(setIntraOpNumThreads, options, uintptr(cmp.Or(o.Threads, l.threads)))
+			// The threads of one partition would otherwise spin while the next one runs.
+			c.do(addSessionConfigEntry, options, c.text("session.force_spinning_stop"), c.text("1"))
 		}
 		// Without this, sums of INT8 products saturate at 16 bits on an x86 CPU that lacks VNNI.
 		c.do(addSessionConfigEntry, options, c.text("session.x64quantprecision"), c.text("1"))
 		c.addWeights(options, weights)
+		if o.Stream != nil {
+			c.addProvider(options, o)
+			defer native.PauseCaptures()() // A new provider waits for the whole GPU.
+		}
 		handle := c.get(createSessionFromArray, l.env, pin(c, data), uintptr(len(data)), options)
 		return handle, c.err
 	}
-	handle, err := create(true)
+	handle, err := create(o.Threads == 0 || o.Threads == l.threads)
 	if err != nil && strings.Contains(err.Error(), "CreateEnvWithGlobalThreadPools") {
 		// The process has one environment, and other code made it without a pool.
 		handle, err = create(false)
@@ -89,20 +130,31 @@ func (l *library) createSession(ctx context.Context, model *onnx.Model, optimiza
 		return 0, err
 	}
 	if err := ctx.Err(); err != nil {
-		l.call(releaseSession, handle)
+		l.release(handle, o.Stream != nil)
 		return 0, err
 	}
 	return handle, nil
+}
+
+// release frees an OrtSession. Freeing the CUDA provider's cuBLAS handles waits for the whole GPU.
+func (l *library) release(session uintptr, onGPU bool) {
+	if onGPU {
+		defer native.PauseCaptures()()
+	}
+	l.call(releaseSession, session)
 }
 
 // Run computes all of the model's outputs, in Go memory. Entries of inputs that
 // the model does not declare are ignored, so one map can serve a chain of
 // models. Cancelling ctx stops the run at the next node, with ctx's error.
 func (s *Session) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error) {
+	if s.gpu != nil {
+		return s.RunOnGPU(ctx, inputs, nil)
+	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.handle == 0 {
-		return nil, fmt.Errorf("ONNX Runtime session: %w", native.ErrClosed)
+		return nil, errClosed
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -204,13 +256,24 @@ func (c *calls) typeAndShape(info uintptr) (tensor.DataType, tensor.Shape) {
 	return dataType, shape
 }
 
-// Close waits for the runs in flight and frees the session. It can be repeated.
-func (s *Session) Close() error {
+// Close waits for the runs in flight and frees the session. It can be repeated, and s may be nil.
+func (s *Session) Close() (err error) {
+	if s == nil {
+		return nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.handle != 0 {
-		s.library.call(releaseSession, s.handle)
-		s.handle = 0
+	if s.handle == 0 {
+		return nil
 	}
-	return nil
+	if s.gpu != nil {
+		// Whoever has closed the stream has waited for it.
+		if failure := s.gpu.stream.Synchronize(); !errors.Is(failure, native.ErrClosed) {
+			err = failure
+		}
+		s.gpu.release(s.library)
+	}
+	s.library.release(s.handle, s.gpu != nil)
+	s.handle = 0
+	return err
 }

@@ -107,8 +107,8 @@ func (s Signature) Names() string {
 	return strings.Join(names, ", ")
 }
 
-// FallbackSummary says in one line which nodes run on the fallback, or returns "" if none does.
-func (p *Program) FallbackSummary() string {
+// FallbackSummary says in one line which nodes run on the fallback, which is at place, or returns "" if none does.
+func (p *Program) FallbackSummary(place string) string {
 	const shown = 5
 	var nodes []string
 	total, engines := 0, 0
@@ -129,5 +129,5 @@ func (p *Program) FallbackSummary() string {
 	if count > shown {
 		nodes = append(nodes[:shown], "the report has the rest")
 	}
-	return fmt.Sprintf("%d of %d nodes run on the CPU, on ONNX Runtime, and the others in %d engines: %s", count, total, engines, strings.Join(nodes, "; "))
+	return fmt.Sprintf("%d of %d nodes run %s, on ONNX Runtime, and the others in %d engines: %s", count, total, place, engines, strings.Join(nodes, "; "))
 }

@@ -17,7 +17,7 @@ type Item struct {
 	Summary string
 }
 
-// An entry says how to get an item. In the names of distributions, {cu} stands for the CUDA major version.
+// An entry says how to get an item. In distributions and their versions, {cu} stands for the CUDA major version, and {cu-1} for one less.
 type entry struct {
 	Item
 	dist    string
@@ -31,6 +31,7 @@ type entry struct {
 	python  string   // the Python version to ask for, if the wheel depends on one
 	lean    string   // the distribution of the lean runtime, which version-compatible builds embed
 	needs   []string // further distributions, each with an optional ==VERSION
+	first13 string   // the first version for CUDA 13, if one distribution has those for 12 too
 	anyCUDA bool     // the same wheel serves every CUDA version
 }
 
@@ -60,6 +61,14 @@ var catalog = []entry{
 	{
 		Item: Item{"onnxruntime", "ONNX Runtime for the CPU, which the fallback uses"},
 		dist: "onnxruntime", library: "libonnxruntime.so", dll: "onnxruntime.dll", from: "1.21", below: "2", anyCUDA: true,
+	},
+	{
+		Item: Item{"onnxruntime-gpu", "ONNX Runtime with its CUDA provider, cuBLAS and cuDNN 9, for the fallback on the GPU (2 GB)"},
+		dist: "onnxruntime-gpu", library: "libonnxruntime_providers_cuda.so", dll: "onnxruntime_providers_cuda.dll", from: "1.24", first13: "1.27", below: "2",
+		needs: []string{
+			"nvidia-cuda-runtime-cu{cu}=={cu}", "nvidia-cublas-cu{cu}=={cu}", "nvidia-cudnn-cu{cu}==9", "nvidia-curand-cu{cu}==10",
+			"nvidia-cuda-nvrtc-cu{cu}=={cu}", "nvidia-cufft-cu{cu}=={cu-1}", "nvidia-nvjitlink-cu{cu}=={cu}",
+		},
 	},
 }
 

@@ -300,7 +300,7 @@ func (in *installer) fetch(ctx context.Context, r request, work string) (manifes
 	}
 	for _, need := range r.needs {
 		dist, version, _ := strings.Cut(need, "==")
-		w, err := get(ctx, requirement{dist: distFor(dist, m.CUDA), version: version})
+		w, err := get(ctx, requirement{dist: distFor(dist, m.CUDA), version: withCUDA(version, m.CUDA)})
 		if err != nil {
 			return m, nil, err
 		}

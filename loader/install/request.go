@@ -88,7 +88,15 @@ func (r request) accepts(version string) bool { return r.requirement(0).accepts(
 
 // requirement returns what the main wheel of r must meet.
 func (r request) requirement(cuda int) requirement {
-	return requirement{dist: distFor(r.dist, cuda), from: r.from, below: r.below, version: r.version}
+	req := requirement{dist: distFor(r.dist, cuda), from: r.from, below: r.below, version: r.version}
+	switch {
+	case r.first13 == "" || cuda == 0:
+	case cuda >= 13:
+		req.from = r.first13
+	default:
+		req.below = r.first13
+	}
+	return req
 }
 
 // A requirement is a distribution and the versions of it that will do.
@@ -119,10 +127,14 @@ func (r requirement) String() string {
 }
 
 func distFor(dist string, cuda int) string {
-	if cuda >= 13 && strings.HasPrefix(dist, "nvidia-") { // these dropped the suffix with CUDA 13
+	if cuda >= 13 && strings.HasPrefix(dist, "nvidia-") && !strings.HasPrefix(dist, "nvidia-cudnn") { // these dropped the suffix with CUDA 13
 		return strings.TrimSuffix(dist, "-cu{cu}")
 	}
-	return strings.ReplaceAll(dist, "{cu}", strconv.Itoa(cuda))
+	return withCUDA(dist, cuda)
+}
+
+func withCUDA(text string, cuda int) string {
+	return strings.NewReplacer("{cu}", strconv.Itoa(cuda), "{cu-1}", strconv.Itoa(cuda-1)).Replace(text)
 }
 
 func compareVersions(a, b string) int { return slices.Compare(numbers(a), numbers(b)) }

@@ -155,8 +155,10 @@ func (g *guard) graph(indexed *onnx.Graph) (guardedGraph *onnx.GraphProto, flags
 		s := &guarded{node: node{n, g.pass}, guard: g}
 		s.e = s.emit()
 		switch {
-		case n.GetDocString() == trustedMark || slices.Contains(g.target.ExcludeOps, n.GetOpType()):
+		case n.GetDocString() == trustedMark:
 			s.keep()
+		case g.target.indicesOnly || slices.Contains(g.target.ExcludeOps, n.GetOpType()):
+			s.guardForProvider()
 		case n.Op() == "Where" && len(n.In) == 3 && strings.HasPrefix(n.GetDocString(), failureMark):
 			s.e.nodes = s.become("Identity", n.Input[1])
 			s.checkInGraph(program.CheckLimit, n.Input[0], 0, strings.TrimPrefix(n.GetDocString(), failureMark))

@@ -86,6 +86,8 @@ func (s *guarded) guardIndices() {
 		_, fixed := a.size.Int()
 		return !a.NonNegative() && (scatters || !fixed)
 	})
+	// A scatter would write outside its tensor, and the CUDA provider's GatherND would read there.
+	strays := scatters || !checked && s.Op() == "GatherND" && s.guard.target.FallbackOnGPU
 	if undefined || !checked {
 		// TensorRT takes int32 indices wherever it takes int64, but ONNX does not.
 		indices, sizes, zero := s.int64Operand(1), s.sizes(axes), e.int(0)
@@ -98,14 +100,14 @@ func (s *guarded) guardIndices() {
 		if !checked {
 			fails := e.outside(indices, e.sub(zero, sizes), e.sub(sizes, e.int(1)))
 			s.checkInGraph(program.CheckIndex, fails, 1, "gets an index outside its axis")
-			if scatters { // It would write outside its tensor.
+			if strays {
 				inside = e.where(fails, zero, inside)
 			}
 		}
 		if undefined {
 			s.guard.counts[negativeIndex]++
 		}
-		if undefined || scatters {
+		if undefined || strays {
 			c.Input[1] = inside
 		}
 	}

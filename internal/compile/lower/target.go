@@ -20,6 +20,11 @@ type Target struct {
 	DLAUint8 bool
 	// Float64AsFloat32 lets TensorRT compute float64 in float32 (allow_float64_as_float32).
 	Float64AsFloat32 bool
+	// FallbackOnGPU says that the fallback is the CUDA provider, whose indices need guards too.
+	FallbackOnGPU bool
+
+	// indicesOnly says that no node is for TensorRT.
+	indicesOnly bool
 }
 
 func everyTarget(Target) bool { return true }

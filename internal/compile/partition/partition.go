@@ -58,6 +58,8 @@ type Options struct {
 	// MinSubgraphSize sends TensorRT parts of fewer nodes to the fallback.
 	// Constants do not count.
 	MinSubgraphSize int
+	// WeighCuts sends there the parts that gain less than their cuts cost, when the fallback is on the GPU.
+	WeighCuts bool
 	// MaxIterations limits the rounds of proposing parts and asking the parser
 	// about them. Past it, TensorRT gets nothing.
 	MaxIterations int

@@ -73,6 +73,9 @@ func (s *splitter) split(ctx context.Context, model *onnx.Model) ([]Part, error)
 		return nil, err
 	}
 	s.dropSmall(segments)
+	if s.WeighCuts {
+		s.dropUnprofitable(segments)
+	}
 	if s.NoFallback && s.uses(Fallback) {
 		return nil, s.unsupported()
 	}

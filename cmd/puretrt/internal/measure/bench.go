@@ -131,7 +131,7 @@ func (b *bench) open(ctx context.Context) error {
 			return err
 		}
 		// A partition's inputs are not the model's, so there the session must find the ranges.
-		if len(profile) > 0 && !options.Fallback {
+		if len(profile) > 0 && !options.Fallback && !options.FallbackGPU {
 			options.Profiles = []trt.Profile{profile}
 		}
 	}

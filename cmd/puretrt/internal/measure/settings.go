@@ -90,6 +90,8 @@ func (b *bench) describe() {
 func (b *bench) describePartition(name string, part session.Partition) {
 	s := part.Settings
 	switch {
+	case part.Provider == "cuda":
+		b.set(name, "%d nodes on ONNX Runtime, on the GPU", len(part.Nodes))
 	case part.Backend != session.BackendTensorRT:
 		b.set(name, "%d nodes on ONNX Runtime, on the CPU", len(part.Nodes))
 	case s == nil:
@@ -118,6 +120,6 @@ func (b *bench) describePartition(name string, part session.Partition) {
 		b.set(name+" graphs", "none of ours: %s", part.Uncaptured)
 	}
 	if part.FallbackRuns > 0 {
-		b.note(fmt.Sprintf("%d runs of the %s went to the fallback, on the CPU.", part.FallbackRuns, name))
+		b.note(fmt.Sprintf("%d runs of the %s went to the fallback.", part.FallbackRuns, name))
 	}
 }

@@ -1,0 +1,65 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// The files of ONNX Runtime's CUDA provider, and of the libraries that it opens by name when it first needs them.
+const (
+	cudaProviderFile = "libonnxruntime_providers_cuda.so"
+	driverFile       = "libcuda.so.1"
+	cudnnFile        = "libcudnn.so.9"
+)
+
+// optionalFiles gives, by the file of a CUDA runtime, the libraries that only some operators use: NVRTC and cuFFT.
+var optionalFiles = map[string][]string{
+	"libcudart.so.12": {"libnvrtc.so.12", "libcufft.so.11"},
+	"libcudart.so.13": {"libnvrtc.so.13", "libcufft.so.12"},
+}
+
+// PrepareCUDAProvider loads the CUDA libraries that the CUDA provider beside an ONNX Runtime needs, since
+// that has no search path of its own. It returns the name of the provider's CUDA runtime, or an error that names all that is missing.
+func (f File) PrepareCUDAProvider() (runtime string, err error) {
+	dir := filepath.Dir(realPath(f.Path))
+	provider := filepath.Join(dir, cudaProviderFile)
+	if !usable(provider) {
+		return "", fmt.Errorf("%s is for the CPU alone: there is no %s beside it", f.Path, cudaProviderFile)
+	}
+	links, err := readLinkage(provider)
+	if err != nil {
+		return "", fmt.Errorf("open %s: %w", provider, err)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	var missing []string
+	var errs []error
+	for _, name := range append(links.needed, cudnnFile) {
+		if !strings.HasPrefix(name, "libcu") || slices.Contains(missing, name) {
+			continue
+		}
+		if optionalFiles[name] != nil {
+			runtime = name
+		}
+		if name == driverFile {
+			if _, err := dlopen(name, false); err != nil {
+				errs = append(errs, fmt.Errorf("%s needs NVIDIA's driver: %w", provider, err))
+			}
+		} else if e, failed := errors.AsType[*NotFoundError](openDependency(name, provider, []string{dir}, nil)); failed {
+			missing, errs = append(missing, name), append(errs, e.Causes...)
+		}
+	}
+	if missing != nil {
+		errs = append(errs, fmt.Errorf("%s lacks %s", provider, strings.Join(missing, ", ")))
+	}
+	if errs != nil {
+		return "", errors.Join(errs...)
+	}
+	for _, name := range optionalFiles[runtime] {
+		_ = openDependency(name, provider, []string{dir}, nil) // An operator that needs it says so.
+	}
+	return runtime, nil
+}
