@@ -66,9 +66,10 @@ func hasContextNodes(m *session.ModelDescription) bool {
 // assignDevices turns instance groups into devices and instances.
 func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options) error {
 	if spec.cpuOnly {
-		if !o.Fallback || spec.isPlan {
+		if !o.Fallback && !o.FallbackGPU || spec.isPlan {
 			return errors.New("config.pbtxt: an instance_group of KIND_CPU needs an ONNX model, and the server's --fallback")
 		}
+		spec.settings["fallback"], spec.settings["fallback_gpu"] = "1", "0"
 		spec.settings["trt_op_types_to_exclude"] = strings.Join(slices.Sorted(maps.Keys(d.Model.Operators)), ",")
 	}
 	all, err := cuda.Devices()

@@ -78,6 +78,9 @@ func newModelSpec(dir string, c *config.Model, o *Options, log *slog.Logger) (*m
 	if o.Fallback {
 		spec.settings["fallback"] = "1"
 	}
+	if o.FallbackGPU {
+		spec.settings["fallback_gpu"] = "1"
+	}
 	if name := filepath.Base(filepath.Dir(dir)); cmp.Or(c.GetName(), name) != name {
 		return nil, fmt.Errorf("config.pbtxt has the name %q, which is not that of its folder", c.GetName())
 	}
@@ -191,6 +194,10 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 		given["trt_cuda_graph_enable"] = "0" // They are otherwise used wherever they work.
 	}
 	for _, a := range c.GetOptimization().GetExecutionAccelerators().GetGpuExecutionAccelerator() {
+		if a.GetName() == "cuda" && len(a.GetParameters()) == 0 {
+			given["fallback_gpu"] = "1"
+			continue
+		}
 		if a.GetName() != "tensorrt" {
 			log.Warn("config.pbtxt has a gpu_execution_accelerator that this server does not support, and it has no effect", "name", a.GetName())
 			continue
