@@ -149,13 +149,13 @@ func TestCompanionOfAnotherReleaseIsNotTaken(t *testing.T) {
 	write(t, root+"/b/libnvinfer.so.10", nil)
 	write(t, root+"/b/libnvonnxparser.so.10", nil)
 	t.Setenv(envLibPath, root+"/b:"+root+"/c")
-	_, err := f.findCompanion("libnvonnxparser")
+	_, err := f.findCompanion("nvonnxparser")
 	require.ErrorIs(t, err, ErrNotFound)
 	assert.ErrorContains(t, err, "belongs to another copy")
 
 	for _, want := range []string{"/c/libnvonnxparser.so.10", "/a/libnvonnxparser.so.10.3.0"} {
 		write(t, root+want, nil)
-		got, err := f.findCompanion("libnvonnxparser")
+		got, err := f.findCompanion("nvonnxparser")
 		require.NoError(t, err)
 		assert.Equal(t, root+want, got)
 	}
