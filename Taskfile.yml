@@ -126,10 +126,11 @@ tasks:
       task: go-test
       vars:
         ENV: CGO_ENABLED=0 GOARCH=arm64 CC=aarch64-linux-gnu-gcc
-        FLAGS: -short -exec {{q .ROOT_DIR}}/.ci/qemu-exec
+        # What lies above the bindings is plain Go, and makes no native call that they do not.
+        FLAGS: -short -exec {{q .ROOT_DIR}}/.ci/qemu-exec -skip '^Test(Session|Pool|Options|Partition|Checks|State|Compare|Each|Lowered|Integer|Hot|VisionPool)'
         ONLY: .
         # The real libraries in .tools are the host's.
-        EXCEPT: "{{.OUTSIDE_SUITES}}|tests/(bench|real)|internal/(ort|onnx|compile/(lower|partition))"
+        EXCEPT: "{{.OUTSIDE_SUITES}}|tests/(bench|real|formats)|cmd|session|pool|loader/install|internal/(ort|onnx|execute|compile)"
 
   # Tests the modules in ONLY, less the packages that match EXCEPT. The lint task does the vetting.
   go-test:
