@@ -11,6 +11,7 @@ vars:
   RUFF_VERSION: 0.17.8
   MYPY_VERSION: 2.5.0
   TRITONCLIENT_VERSION: 2.75.0
+  PERF_ANALYZER_VERSION: 2.60.0
   # The release of NVIDIA's Python bindings, which must be that of the newer RTX below.
   RTX_BINDINGS_VERSION: 1.7.1.116
   TEST_LIBS: rtx==1.4 rtx==1.7 10-lean==10.16 10-dispatch==10.16 11-lean==11.4 cuda==13 onnxruntime==1.32
@@ -20,6 +21,7 @@ vars:
   ZIG_DIR: "{{.TOOLS}}/python/zig-{{.ZIG_VERSION}}"
   NVRTC_DIR: "{{.TOOLS}}/python/nvrtc-{{.NVRTC_VERSION}}"
   TRITONCLIENT_DIR: "{{.TOOLS}}/python/tritonclient-{{.TRITONCLIENT_VERSION}}"
+  PERF_ANALYZER_DIR: "{{.TOOLS}}/python/perf-analyzer-{{.PERF_ANALYZER_VERSION}}"
   RTX_BINDINGS_DIR: "{{.TOOLS}}/python/rtx-bindings-{{.RTX_BINDINGS_VERSION}}"
   PURETRT: CGO_ENABLED=0 go run ./cmd/puretrt
 
@@ -36,6 +38,7 @@ vars:
   TEST_ENV: |
     for dir in {{q .TOOLS}}/libs/lib/*; do PURETRT_LIB_PATH="$dir:${PURETRT_LIB_PATH:-}"; done
     export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/test-cache PYTHONPATH={{q .ZIG_DIR}}:{{q .TRITONCLIENT_DIR}}:{{q .RTX_BINDINGS_DIR}}
+    export PATH={{q .PERF_ANALYZER_DIR}}/perf_analyzer/bin:"$PATH"
     rm -rf {{q .TOOLS}}/test-cache
 
 tasks:
@@ -149,7 +152,7 @@ tasks:
 
   test-tools:
     internal: true
-    deps: [libs, zig, tritonclient, rtx-bindings, gotestsum]
+    deps: [libs, zig, tritonclient, perf-analyzer, rtx-bindings, gotestsum]
 
   try-models:
     internal: true
@@ -261,6 +264,14 @@ tasks:
     cmd:
       task: pip
       vars: { DIR: "{{.TRITONCLIENT_DIR}}", PACKAGES: "'tritonclient[http,grpc]=={{.TRITONCLIENT_VERSION}}'" }
+
+  # The platform is named so that it installs on an older glibc too. It cannot start there, and its tests skip.
+  perf-analyzer:
+    internal: true
+    platforms: [linux/amd64]
+    cmd:
+      task: pip
+      vars: { DIR: "{{.PERF_ANALYZER_DIR}}", PACKAGES: "--no-deps --platform manylinux_2_38_x86_64 perf-analyzer=={{.PERF_ANALYZER_VERSION}}" }
 
   # They load the library that the task libs installs, and use the numpy that comes with tritonclient.
   rtx-bindings:

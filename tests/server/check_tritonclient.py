@@ -85,16 +85,29 @@ def check(module: Any, address: str, args: argparse.Namespace) -> list[str]:
     if http:
         outputs = [module.InferRequestedOutput(f"out_{t}", binary_data=False) for t in types]
         compare(client.infer(model, inputs(3, binary=False), outputs=outputs), 3)
-        for algorithm in ("gzip", "deflate"):
-            compare(client.infer(model, inputs(4), request_compression_algorithm=algorithm), 4)
+    for algorithm in ("gzip", "deflate") if args.compress or http else ():
+        keys = ["request_compression_algorithm", "response_compression_algorithm"] if http else ["compression_algorithm"]
+        compare(client.infer(model, inputs(4), **dict.fromkeys(keys, algorithm)), 4)
+
+    if "FP32" in types:
+        top = client.infer(model, inputs(2), outputs=[module.InferRequestedOutput("out_FP32", class_count=3)])
+        scores = values("FP32", 2, args.narrow)
+        classes = [[f"{row[i]:f}:{i}".encode() for i in np.argsort(-row)[:3]] for row in scores]
+        assert top.as_numpy("out_FP32").tolist() == classes, (top.as_numpy("out_FP32"), classes)
+
+    def count() -> int:
+        return int(client.get_inference_statistics(model, **plain)["model_stats"][0]["inference_count"])
+
+    before = count()
+    client.infer(model, inputs(7))
+    assert count() == before + 7
 
     refused(partial(client.infer, "absent", inputs(1)), "no model")
     refused(partial(client.infer, model, inputs(33)), "max_batch_size")
     refused(partial(client.infer, model, inputs(1)[1:]), "missing")
     refused(partial(client.infer, model, inputs(1), sequence_id=7), "sequence_id")
     refused(partial(client.infer, model, inputs(1), outputs=[module.InferRequestedOutput("other")]), "no output")
-    top = [module.InferRequestedOutput(first, class_count=2)]
-    refused(partial(client.infer, model, inputs(1), outputs=top), "classification")
+    refused(client.get_system_shared_memory_status, "system_shared_memory extension")
 
     if args.control:
         client.unload_model(model)
@@ -130,6 +143,7 @@ def main() -> None:
     for name in ("--http", "--grpc", "--model"):
         serve.add_argument(name, required=True)
     serve.add_argument("--narrow", action="store_true", help="keep 64-bit values within 32 bits")
+    serve.add_argument("--compress", action="store_true", help="the server takes compressed gRPC messages")
     serve.add_argument("--control", action="store_true", help="the repository extension is on")
     args = parser.parse_args()
     if args.command == "messages":

@@ -46,6 +46,11 @@ func dial(t testing.TB, httpAddress, grpcAddress string, secure *tls.Config) *cl
 	return c
 }
 
+// connect opens another gRPC connection, without TLS.
+func (c *client) connect(t testing.TB, options ...grpc.DialOption) *grpc.ClientConn {
+	return harness.Open(grpc.NewClient(c.grpcAddress, append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())...))(t)
+}
+
 // do sends a request such as "GET /v2", with headers in pairs. The status is 0 if there was no answer.
 func (c *client) do(request, body string, headers ...string) (status int, answer string) {
 	method, path, _ := strings.Cut(request, " ")

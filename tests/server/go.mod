@@ -3,6 +3,7 @@ module github.com/puretrt/puretrt/tests/server
 go 1.26.0
 
 require (
+	github.com/prometheus/client_golang v1.25.0
 	github.com/puretrt/puretrt v0.0.0
 	github.com/puretrt/puretrt/server v0.0.0
 	github.com/stretchr/testify v1.12.1
@@ -19,7 +20,6 @@ require (
 	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/natefinch/atomic v1.0.1 // indirect
-	github.com/prometheus/client_golang v1.25.0 // indirect
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -22,6 +23,13 @@ func TestGPU(t *testing.T) {
 		harness.Model(t, "minilm") // It skips, and says how to get the model.
 	}
 	sentences.loaded(t).expect(t, 200, "", "GET /v2/models/minilm/ready", "")
+	t.Run("perf_analyzer", func(t *testing.T) {
+		var shapes []string
+		for _, name := range sentenceInputs {
+			shapes = append(shapes, "--shape", fmt.Sprint(name, ":", tokens))
+		}
+		checkPerfAnalyzer(t, sentences, "minilm", shapes...)
+	})
 	t.Run("callers", func(t *testing.T) {
 		l := newLoad(t, sentences, path)
 		for _, kind := range l.kinds {

@@ -231,6 +231,7 @@ func TestQueueAndTimeLimits(t *testing.T) {
 	_, _, err := m.ask(t.Context(), true, "m", 1)
 	assert.Equal(t, codes.ResourceExhausted, status.Code(err))
 	running.Wait()
+	assert.EqualValues(t, 4, m.metric(t, `nv_inference_request_failure{model="m",reason="REJECTED",version="1"}`))
 }
 
 func TestBuilderCrashLeavesOthersServing(t *testing.T) {

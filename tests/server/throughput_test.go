@@ -17,7 +17,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -173,10 +172,7 @@ func newLoad(t testing.TB, served *process, path string) (l load) {
 	p := harness.Open(pool.Open(t.Context(), path, o))(t)
 	output := p.Outputs()[0].Name
 
-	connect := func(options ...grpc.DialOption) *grpc.ClientConn {
-		return harness.Open(grpc.NewClient(served.grpcAddress, append(options, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())...))(t)
-	}
-	oneConnection := connect()
+	oneConnection := served.connect(t)
 	var runInto, run, tuned, stubs, shared []caller
 	for i := range callers {
 		inputs, r := sentence(i)
@@ -190,13 +186,13 @@ func newLoad(t testing.TB, served *process, path string) (l load) {
 			outputs, err := p.Run(ctx, inputs)
 			return outputs[output].Bytes(), err
 		})
-		conn := connect(grpc.WithStaticStreamWindowSize(4<<20), grpc.WithStaticConnWindowSize(16<<20), grpc.WithReadBufferSize(256<<10),
+		conn := served.connect(t, grpc.WithStaticStreamWindowSize(4<<20), grpc.WithStaticConnWindowSize(16<<20), grpc.WithReadBufferSize(256<<10),
 			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(reusing{encoding.GetCodecV2("proto")})))
 		tuned = append(tuned, func(ctx context.Context) ([]byte, error) {
 			err := conn.Invoke(ctx, inference.GRPCInferenceService_ModelInfer_FullMethodName, r, response)
 			return response.output, err
 		})
-		stubs, shared = append(stubs, stubCaller(connect(), r)), append(shared, stubCaller(oneConnection, r))
+		stubs, shared = append(stubs, stubCaller(served.connect(t), r)), append(shared, stubCaller(oneConnection, r))
 	}
 	l.kinds = []callerKind{{"RunInto", "", runInto}, {"tuned", "RunInto", tuned}, {"Run", "", run}, {"default", "Run", stubs}, {"shared", "Run", shared}}
 	return l

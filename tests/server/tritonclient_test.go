@@ -70,7 +70,7 @@ func checkTypes(t *testing.T, p *process, model, names string, flags ...string) 
 
 func TestTritonClientOnFallback(t *testing.T) {
 	const all = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64"
-	checkTypes(t, onCPU(t, files{"all/1/model.onnx": echo(all)}.write(t, ""), "--control"), "all", all, "--control")
+	checkTypes(t, onCPU(t, files{"all/1/model.onnx": echo(all)}.write(t, ""), "--control"), "all", all, "--control", "--compress")
 }
 
 func TestMessagesMatchTritonClients(t *testing.T) {
