@@ -205,8 +205,10 @@ func (in *installer) unpack(ctx context.Context, wheels []wheel, dir string) (ma
 	for _, w := range wheels {
 		name := filepath.Base(w.path)
 		z, err := zip.OpenReader(w.path)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+		if errors.Is(err, zip.ErrFormat) {
+			return nil, fmt.Errorf("%s: %w: it is cut short, or no zip file: download it again", name, ErrDamaged)
+		} else if err != nil {
+			return nil, err
 		}
 		defer func() { _ = z.Close() }()
 		list, err := members(&z.Reader, name)
