@@ -63,7 +63,7 @@ var catalog = []entry{
 		dist: "onnxruntime", library: "libonnxruntime.so", dll: "onnxruntime.dll", from: "1.21", below: "2", anyCUDA: true,
 	},
 	{
-		Item: Item{"onnxruntime-gpu", "ONNX Runtime with its CUDA provider, cuBLAS and cuDNN 9, for the fallback on the GPU (2 GB)"},
+		Item: Item{"onnxruntime-gpu", "ONNX Runtime with its CUDA provider, cuBLAS and cuDNN 9, for the fallback on the GPU (2.3 GB)"},
 		dist: "onnxruntime-gpu", library: "libonnxruntime_providers_cuda.so", dll: "onnxruntime_providers_cuda.dll", from: "1.24", first13: "1.27", below: "2",
 		needs: []string{
 			"nvidia-cuda-runtime-cu{cu}=={cu}", "nvidia-cublas-cu{cu}=={cu}", "nvidia-cudnn-cu{cu}==9", "nvidia-curand-cu{cu}==10",

@@ -6,7 +6,8 @@
 //
 // The host needs a C compiler, but no Go and no headers. The rows of MiniLM and ResNet-50 need the
 // folder that tests/models/make.py fills. The Python row needs the lean runtime of line 10, and a Python
-// that can import the package tensorrt-lean-cu13-bindings. A row that lacks something is listed as skipped.
+// that can import the package tensorrt-lean-cu13-bindings. The rows beside ONNX Runtime need
+// onnxruntime-gpu, for puretrt and for that Python, and piper/model.onnx among the models. A row that lacks something is listed as skipped.
 //
 // The callers of a row take turns in rounds, and each turn's result is checked against a reference.
 // A wrong result or any other failure gives exit status 1. A missed target does not.
@@ -32,7 +33,7 @@ import (
 	"github.com/puretrt/puretrt/trt"
 )
 
-// group is rows that are measured together, on one plan.
+// group is rows that are measured together, on one plan. A group without one builds its own engines.
 type group struct {
 	name, plan string
 	run        func(*bench, context.Context, *plan) error
@@ -51,6 +52,12 @@ var groups = []group{
 	{"jpeg-class", "resnet50", withPhoto((*bench).jpegToClass)},
 	{"jpeg-boxes", "detector", (*bench).jpegToBoxes},
 	{"jpeg-pool", "resnet50-batched", withPhoto((*bench).jpegPool)},
+	{"first-answer", "", withProvider((*bench).firstAnswer, "resnet50", "minilm", "piper")},
+	{"ort-resnet50", "", withProvider((*bench).built, "resnet50")},
+	{"ort-minilm", "", withProvider((*bench).built, "minilm")},
+	{"ort-piper", "", withProvider((*bench).built, "piper")},
+	{"ort-piper-cpu", "", withProvider((*bench).built, "piper-cpu")},
+	{"ort-deformable", "", withProvider((*bench).built, "deformable")},
 }
 
 // Settings are the flags that bear on the figures.
@@ -83,6 +90,12 @@ type bench struct {
 
 func main() {
 	log.SetFlags(log.Ltime)
+	if len(os.Args) > 4 && os.Args[1] == firstAnswerCommand {
+		if err := answerOnce(context.Background(), os.Args[2], os.Args[3], os.Args[4], os.Args[5:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	b := parseFlags()
 	if err := b.run(context.Background()); err != nil {
 		log.Fatal(err)
@@ -159,6 +172,10 @@ func (b *bench) run(ctx context.Context) (err error) {
 		if !slices.Contains(strings.Split(b.rows, ","), g.name) {
 			continue
 		}
+		if g.plan == "" {
+			chosen = append(chosen, g)
+			continue
+		}
 		p, err := b.plan(g.plan)
 		if err != nil {
 			b.report.skip(g.name, err)
@@ -170,7 +187,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 
 	for _, g := range chosen {
 		err := unbuilt[g.plan]
-		if err == nil && !b.buildOnly {
+		if err == nil && (!b.buildOnly || g.plan == "") {
 			log.Println("measuring", g.name)
 			err = g.run(b, ctx, plans[g.plan])
 		}
