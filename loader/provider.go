@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -38,17 +37,13 @@ func (f File) PrepareCUDAProvider() (runtime string, err error) {
 	var missing []string
 	var errs []error
 	for _, name := range append(links.needed, cudnnFile) {
-		if !strings.HasPrefix(name, "libcu") || slices.Contains(missing, name) {
+		if !strings.HasPrefix(name, "libcu") || name == driverFile { // The driver is the system's to find.
 			continue
 		}
 		if optionalFiles[name] != nil {
 			runtime = name
 		}
-		if name == driverFile {
-			if _, err := dlopen(name, false); err != nil {
-				errs = append(errs, fmt.Errorf("%s needs NVIDIA's driver: %w", provider, err))
-			}
-		} else if e, failed := errors.AsType[*NotFoundError](openDependency(name, provider, []string{dir}, nil)); failed {
+		if e, failed := errors.AsType[*NotFoundError](openDependency(name, provider, []string{dir}, nil)); failed {
 			missing, errs = append(missing, name), append(errs, e.Causes...)
 		}
 	}
