@@ -154,7 +154,7 @@ func FuzzDecodeJSON(f *testing.F) {
 	for _, c := range cases {
 		f.Add(text(TypeName(c.want.DataType()), "[2]", c.data), []byte{})
 	}
-	f.Add([]byte(`{"id":"a","inputs":[{"name":"x","datatype":"BF16","shape":[],"parameters":{"binary_data_size":2}}],"outputs":[{"name":"y"}]}`), []byte{1, 2})
+	f.Add([]byte(`{"id":"a","inputs":[{"name":"x","datatype":"BF16","shape":[],"parameters":{"binary_data_size":2}}],"outputs":[{"name":"y","parameters":{"classification":2}}]}`), []byte{1, 2})
 	f.Fuzz(func(t *testing.T, header, binary []byte) {
 		var r, again Request
 		response := echoed(t, &r, r.DecodeJSON(header, binary, limit))
@@ -180,6 +180,10 @@ func FuzzDecodeProto(f *testing.F) {
 		f.Add(encode(TypeName(c.want.DataType()), []int64{2}, c.contents))
 		f.Add(encode(TypeName(c.want.DataType()), []int64{1, 2}, nil, c.want.Bytes()))
 	}
+	top, _ := proto.Marshal(&inference.ModelInferRequest{Outputs: []*inference.ModelInferRequest_InferRequestedOutputTensor{{
+		Name: "y", Parameters: map[string]*inference.InferParameter{"classification": {ParameterChoice: &inference.InferParameter_Int64Param{Int64Param: 3}}},
+	}}})
+	f.Add(top)
 	f.Fuzz(func(t *testing.T, message []byte) {
 		var r Request
 		var want inference.ModelInferRequest
@@ -195,6 +199,9 @@ func FuzzDecodeProto(f *testing.F) {
 			if raw := want.GetRawInputContents(); raw != nil {
 				require.Equal(t, string(raw[i]), string(x.Bytes()))
 			}
+		}
+		for i, out := range want.GetOutputs() {
+			require.Equal(t, out.GetParameters()["classification"].GetInt64Param(), r.Outputs[i].Classes)
 		}
 		var got inference.ModelInferResponse
 		require.NoError(t, proto.Unmarshal(response.AppendProto(nil), &got))
