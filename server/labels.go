@@ -29,7 +29,9 @@ func readLabels(dir string, c *config.Model) (map[string][]string, error) {
 		if i := strings.IndexAny(text, "\x00"+string(utf8.RuneError)); i >= 0 {
 			return nil, fmt.Errorf("line %d of the label file %s is not text: save the file as UTF-8, or as UTF-16 with a byte order mark", 1+strings.Count(text[:i], "\n"), name)
 		}
-		labels[out.GetName()] = strings.Split(text, "\n")
+		for line := range strings.Lines(text) {
+			labels[out.GetName()] = append(labels[out.GetName()], strings.TrimSpace(line))
+		}
 	}
 	return labels, nil
 }

@@ -40,7 +40,7 @@ func classifier(name string, labels []byte) files {
 const topTwo = `{"inputs":[{"name":"x","datatype":"FP32","shape":[2,4],"data":[1,5,0.25,2, 9,0,10,3]}],"outputs":[{"name":"y","parameters":{"classification":2}}]}`
 
 func TestClassification(t *testing.T) {
-	const labels = "größe\nb: \"c\"\n\n"
+	const labels = "größe \nb: \"c\"\n\n"
 	const want = `"datatype":"BYTES","shape":[2,2],"data":["10.000000:1:b: \"c\"","4.000000:3","20.000000:2","18.000000:0:größe"]`
 	dir := classifier("m", []byte(labels)).write(t, "")
 	for name, save := range savedAs {
