@@ -1,4 +1,4 @@
-// Package textfile reads the text files that users write: config.pbtxt, the token, and the certificate and its key.
+// Package textfile reads the text files that users write: config.pbtxt, labels, the token, and the certificate and its key.
 package textfile
 
 import (
