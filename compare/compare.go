@@ -156,7 +156,10 @@ func (c *comparison) run(ctx context.Context, m *onnx.Model, open opener) (got, 
 }
 
 func (c *comparison) runSession(ctx context.Context, o *session.Options, open opener) (r result, err error) {
-	s, err := open(o)
+	// It is the engines that are compared, so the fallback must not answer for them.
+	own := *o
+	own.Fallback, own.BuildInBackground = o.Fallback || o.BuildInBackground, false
+	s, err := open(&own)
 	if err != nil {
 		return r, err
 	}

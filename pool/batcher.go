@@ -94,6 +94,7 @@ func (m *model) runItem(ctx context.Context, shapes map[string]tensor.Shape, it 
 	}
 	select {
 	case err := <-r.done:
+		r.trace(ctx)
 		return err
 	case <-ctx.Done():
 		m.queue.remove(r)

@@ -136,6 +136,7 @@ func (x *instance) run(b batch, computed func()) error {
 		}
 	}
 	report := Batch{Device: x.device, Rows: rows, FillerRows: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
+	report.Backend = x.interrupt.backend()
 	if err == nil {
 		m.counters.add(report)
 		if computed != nil {

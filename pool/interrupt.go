@@ -3,6 +3,8 @@ package pool
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/puretrt/puretrt/internal/execute"
 )
 
 // interrupt cancels an instance's run once every caller in its batch has given up. That stops
@@ -11,13 +13,16 @@ type interrupt struct {
 	ctx     context.Context // reused until it is canceled, so that a batch allocates nothing
 	cancel  context.CancelFunc
 	callers atomic.Int32 // of the batch, who still wait
+	// onFallback is set, through ctx, by a run that the fallback answers.
+	onFallback atomic.Bool
 }
 
 // watch returns the context for running b. It must be followed by [batch.unwatch].
 func (i *interrupt) watch(b batch) context.Context {
 	if i.ctx == nil || i.ctx.Err() != nil {
-		i.ctx, i.cancel = context.WithCancel(context.Background())
+		i.ctx, i.cancel = context.WithCancel(execute.WithTrace(context.Background(), &i.onFallback))
 	}
+	i.onFallback.Store(false)
 	i.callers.Store(int32(len(b)))
 	for _, r := range b {
 		r.mu.Lock()

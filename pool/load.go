@@ -41,8 +41,11 @@ func load(ctx context.Context, src source, o Options, t *counters) (m *model, er
 			}
 		}
 	}()
-	for _, so.Device = range o.Devices {
-		s, err := openSession(ctx, src, so)
+	late := &lateWarmUp{ready: make(chan struct{})}
+	var background []*session.Session
+	for i, device := range o.Devices {
+		so.Device = device
+		s, err := openSession(late.context(ctx, i), src, so)
 		if err != nil {
 			if len(o.Devices) > 1 {
 				err = fmt.Errorf("on GPU %d: %w", so.Device, err)
@@ -50,6 +53,9 @@ func load(ctx context.Context, src source, o Options, t *counters) (m *model, er
 			return nil, err
 		}
 		backends = append(backends, sessionBackend{s})
+		if so.BuildInBackground && s.Report().Kind == session.KindONNX {
+			background = append(background, s)
+		}
 		if m != nil {
 			continue
 		}
@@ -63,7 +69,12 @@ func load(ctx context.Context, src source, o Options, t *counters) (m *model, er
 	if len(backends) > 1 && changed() {
 		return nil, fmt.Errorf("%s changed while it was loaded on each GPU, so they might serve different models: load it again", src)
 	}
-	m.backends = backends
+	m.backends, m.background = backends, background
+	if background != nil {
+		if err := late.allow(m); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.start(ctx); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -40,6 +41,8 @@ type model struct {
 	backends []backend // by device
 	queue    *queue
 	workers  sync.WaitGroup
+	// background has the sessions, if their engines are built in the background.
+	background []*session.Session
 
 	unbatched atomic.Pointer[string] // why, if batching was asked for and cannot be done
 	probing   chan struct{}          // a lock on the probe, which can take as long as a build
@@ -131,12 +134,14 @@ func (m *model) run(ctx context.Context, inputs, outputs tensor.Map, t *Timing) 
 		outputs[m.outputs[i].Name] = r.outputs[i]
 	}
 	*t = r.finishTiming()
+	r.trace(ctx)
 	return nil
 }
 
 func (m *model) describe(s *Stats) {
 	s.Queued, s.Running = m.queue.load()
 	s.MaxBatch = m.maxBatch()
+	m.describeBuilds(s)
 	if reason := m.unbatched.Load(); reason != nil {
 		s.MaxBatch, s.Unbatched = 1, *reason
 	}

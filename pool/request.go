@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -32,8 +33,9 @@ type request struct {
 	outputs      []tensor.Tensor
 	interrupt    *interrupt // of the instance, while it runs the request
 
-	timing Timing     // set before done is sent to
-	done   chan error // buffered, and sent to once
+	timing  Timing          // set before done is sent to
+	backend session.Backend // likewise
+	done    chan error      // buffered, and sent to once
 }
 
 // newRequest checks the inputs against the model. join says whether requests are being batched.

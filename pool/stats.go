@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/session"
 )
 
 // Stats is a snapshot of a pool. The counts run from Open, through swaps, and leave out warm-up.
@@ -29,6 +30,12 @@ type Stats struct {
 	QueueTime   time.Duration `json:"queue_time"` // of every request
 	ComputeTime time.Duration `json:"compute_time"`
 	BatchSizes  map[int]int64 `json:"batch_sizes"` // how many batches had each number of rows, filler aside
+	// FallbackBatches counts those of the batches whose [Batch.Backend] was the fallback.
+	FallbackBatches int64 `json:"fallback_batches"`
+
+	// Building and BuildFailure are as in [session.Report], for the present model on any GPU.
+	Building     bool   `json:"building,omitempty"`
+	BuildFailure string `json:"build_failure,omitempty"`
 
 	Swaps int64 `json:"swaps"`
 	// MaxBatch is the most rows in a batch of the present model. It is 1 if requests run by themselves.
@@ -40,6 +47,8 @@ type Stats struct {
 // Batch describes one run of the model, for [Options.OnBatch].
 type Batch struct {
 	Device cuda.Device
+	// Backend is what answered, as [session.Trace] tells it.
+	Backend session.Backend
 	// Rows is how many rows the requests had, and FillerRows how many were added. An unbatched request counts as one row.
 	Rows, FillerRows int
 	// Length is the length that the requests were padded to, or 0 without buckets.
@@ -80,6 +89,9 @@ func (t *counters) add(b Batch) {
 	defer t.mu.Unlock()
 	s := &t.batches
 	s.Batches++
+	if b.Backend == session.BackendFallback {
+		s.FallbackBatches++
+	}
 	s.Rows += int64(b.Rows)
 	s.FillerRows += int64(b.FillerRows)
 	s.ComputeTime += b.ComputeTime

@@ -39,7 +39,7 @@ func (x *instance) setTimings(b batch, start time.Time, report Batch) {
 	first := slices.IndexFunc(b, func(r *request) bool { return !r.hasLeft() })
 	for i, r := range b {
 		t.Queue, t.First = report.QueueTimes[i], i == first
-		r.timing = t
+		r.timing, r.backend = t, report.Backend
 	}
 }
 

@@ -13,31 +13,40 @@ import (
 // warmUp runs each expected shape twice on every lane of each session. The first
 // run gives the shape its own execution context, and the second captures its CUDA graph.
 func (m *model) warmUp(ctx context.Context) error {
-	if m.options.NoWarmUp {
+	if m.options.NoWarmUp || m.background != nil {
 		return nil
 	}
 	examples, err := m.examples()
 	if err != nil {
 		return err
 	}
-	ctx = execute.WarmUp(ctx)
 	for device, session := range m.backends {
-		lanes := make([]*instance, min(m.options.Instances, session.Concurrency()))
-		for i := range lanes {
-			lanes[i] = m.newInstance(device)
+		if err := m.warmBackend(ctx, device, session, examples); err != nil {
+			return err
 		}
-		for _, r := range examples {
-			// Zeros need not be valid indices. The first requests then do the warming up.
-			if err := m.warmExample(ctx, lanes, r); err != nil && (r.inputs != nil || !errors.Is(err, execute.ErrCheck)) {
-				return err
-			}
+	}
+	return nil
+}
+
+func (m *model) warmBackend(ctx context.Context, device int, session backend, examples []*request) error {
+	ctx = execute.WarmUp(ctx)
+	lanes := make([]*instance, min(m.options.Instances, session.Concurrency()))
+	for i := range lanes {
+		lanes[i] = m.newInstance(device)
+		lanes[i].backend = session
+	}
+	for _, r := range examples {
+		// Zeros need not be valid indices. The first requests then do the warming up.
+		if err := m.warmExample(ctx, lanes, r); err != nil && (r.inputs != nil || !errors.Is(err, execute.ErrCheck)) {
+			return err
 		}
 	}
 	return nil
 }
 
 func (m *model) warmExample(ctx context.Context, lanes []*instance, r *request) error {
-	if m.joining() {
+	// Requests wait for a probe, so a warm-up in the background, which can wait for a build, leaves that to the first of them.
+	if m.joining() && m.background == nil {
 		if err := m.probe(ctx, lanes[0], r); err != nil {
 			return err
 		}
@@ -180,7 +189,12 @@ func (m *model) probe(ctx context.Context, x *instance, r *request) error {
 		return nil
 	}
 	shapes, bucket := r.shapes, r.bucket
-	sizes := slices.Compact([]int{m.maxRows(shapes, bucket), m.size(shapes, bucket, 1)})
+	most := m.maxRows(shapes, bucket)
+	if m.background != nil {
+		// The first answer waits for these runs, and a full batch is slow on the fallback.
+		most = m.size(shapes, bucket, min(m.size(shapes, bucket, 1)+1, most))
+	}
+	sizes := slices.Compact([]int{most, m.size(shapes, bucket, 1)})
 	if len(sizes) == 1 && m.takes(shapes, bucket, sizes[0]-1) {
 		sizes = append(sizes, sizes[0]-1)
 	}

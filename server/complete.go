@@ -66,10 +66,10 @@ func hasContextNodes(m *session.ModelDescription) bool {
 // assignDevices turns instance groups into devices and instances.
 func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options) error {
 	if spec.cpuOnly {
-		if !o.Fallback && !o.FallbackGPU || spec.isPlan {
+		if !o.Fallback && !o.FallbackGPU && !o.BuildInBackground || spec.isPlan {
 			return errors.New("config.pbtxt: an instance_group of KIND_CPU needs an ONNX model, and the server's --fallback")
 		}
-		spec.settings["fallback"], spec.settings["fallback_gpu"] = "1", "0"
+		spec.settings["fallback"], spec.settings["fallback_gpu"], spec.settings["build_in_background"] = "1", "0", "0"
 		spec.settings["trt_op_types_to_exclude"] = strings.Join(slices.Sorted(maps.Keys(d.Model.Operators)), ",")
 	}
 	all, err := cuda.Devices()
@@ -206,6 +206,10 @@ func (spec *modelSpec) inspect(ctx context.Context, log *slog.Logger, profiles [
 	if err != nil {
 		return err
 	}
+	if o.Session.BuildInBackground && !spec.prebuilt {
+		spec.where, spec.onGPU = "ONNX Runtime, until the engines are built", true
+		return spec.limitBatch(profiles)
+	}
 	s, err := session.Open(ctx, spec.path, &o.Session)
 	if err != nil {
 		return err
@@ -231,6 +235,11 @@ func (spec *modelSpec) inspect(ctx context.Context, log *slog.Logger, profiles [
 			profiles = p.Profiles
 		}
 	}
+	return spec.limitBatch(profiles)
+}
+
+// limitBatch fits the most rows of a request to the profiles.
+func (spec *modelSpec) limitBatch(profiles []trt.Profile) error {
 	if spec.maxBatchSize == 0 {
 		return nil
 	}

@@ -19,6 +19,7 @@ type metrics struct {
 	requests, loadFailures                         *prometheus.CounterVec
 	requestTime, queueTime, computeTime, batchSize *prometheus.HistogramVec
 	ready, queued, memory, inFlight, live          *prometheus.Desc
+	building, buildFailed, fallbackBatches         *prometheus.Desc
 	unknown                                        modelMetrics
 	uuids                                          func() map[cuda.Device]string
 }
@@ -56,6 +57,9 @@ func newMetrics(s *Server) *metrics {
 		inFlight:     gauge("puretrt_bytes_in_flight", "Memory that requests hold of the server's budget."),
 		live:         gauge("puretrt_live", "0 after a fatal CUDA error, and otherwise 1."),
 	}
+	m.building = gauge("puretrt_engines_building", "1 while an engine is built in the background.", "model", "version")
+	m.buildFailed = gauge("puretrt_engines_failed", "1 once a build in the background has failed, so the fallback serves in its place.", "model", "version")
+	m.fallbackBatches = gauge("puretrt_fallback_batches_total", "Batches that the fallback answered in the engines' place.", "model", "version")
 	unnamed := prometheus.Labels{"model": ""}
 	m.unknown = modelMetrics{requests: m.requests.MustCurryWith(unnamed)}
 	return m
@@ -97,7 +101,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		gauge := func(d *prometheus.Desc, value int64) {
 			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), v.model.name, v.number)
 		}
-		queued := v.pool.Stats().Queued
+		stats := v.pool.Stats()
+		gauge(m.building, oneIf(stats.Building))
+		gauge(m.buildFailed, oneIf(stats.BuildFailure != ""))
+		out <- prometheus.MustNewConstMetric(m.fallbackBatches, prometheus.CounterValue, float64(stats.FallbackBatches), v.model.name, v.number)
+		queued := stats.Queued
 		v.collectTriton(out, queued)
 		gauge(m.ready, 1)
 		gauge(m.queued, int64(queued))
@@ -107,4 +115,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			gauge(m.memory, snapshot.BudgetUsed) // Unlike LiveBytes, it covers the shares of the other GPUs.
 		}
 	}
+}
+
+func oneIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
 }

@@ -49,7 +49,9 @@ type Options struct {
 	// BuildInProcess parses and builds models in this process, which then needs no call to
 	// [session.BuildMain]. A model that crashes TensorRT takes the whole program with it.
 	BuildInProcess bool
-	// BuildTimeout bounds the building of one version of a model. Zero means an hour.
+	// BuildInBackground serves an ONNX model on the fallback until its engines are built, as [session.Options.BuildInBackground] does.
+	BuildInBackground bool
+	// BuildTimeout bounds the loading of one version of a model, and so its builds, but for those in the background. Zero means an hour.
 	BuildTimeout time.Duration
 }
 

@@ -81,6 +81,9 @@ func newModelSpec(dir string, c *config.Model, o *Options, log *slog.Logger) (*m
 	if o.FallbackGPU {
 		spec.settings["fallback_gpu"] = "1"
 	}
+	if o.BuildInBackground {
+		spec.settings["build_in_background"] = "1"
+	}
 	if name := filepath.Base(filepath.Dir(dir)); cmp.Or(c.GetName(), name) != name {
 		return nil, fmt.Errorf("config.pbtxt has the name %q, which is not that of its folder", c.GetName())
 	}

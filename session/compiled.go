@@ -97,9 +97,10 @@ func compileSource(ctx context.Context, o *Options, source *compile.Source, run,
 }
 
 // load makes the program's executor. Whenever a node turns out not to build, the model is divided again.
-func (c *compiled) load(ctx context.Context, o *Options) (*execute.Executor, error) {
+func (c *compiled) load(ctx context.Context, o *Options, handover *execute.Handover) (*execute.Executor, error) {
 	options := o.executeOptions(c.log)
 	options.Runtime, options.OnChange, options.CheckWeights = c.runtime, c.compiler.DumpContext, c.compiler.CheckUnchanged
+	options.Handover = handover
 	options.Divide = func(ctx context.Context, step int) (*execute.Executor, error) {
 		compiler, p, err := c.compiler.Divide(ctx, step)
 		if p == nil {
@@ -107,7 +108,7 @@ func (c *compiled) load(ctx context.Context, o *Options) (*execute.Executor, err
 		}
 		part := &compiled{program: p, compiler: compiler, runtime: c.runtime, log: c.log}
 		c.divided.Store(step, part)
-		return part.load(ctx, o)
+		return part.load(ctx, o, handover)
 	}
 	for {
 		if err := c.compiler.DumpPartitions(o.checkNotSource(c.header.Path)); err != nil {
@@ -185,7 +186,7 @@ func (o *Options) warmUp() (wait func()) {
 		if _, err := o.Device.Properties(); err != nil {
 			return
 		}
-		if o.Library != nil {
+		if o.Library != nil && !o.BuildInBackground {
 			wg.Go(func() { _ = o.Library.LoadPlugins() })
 		}
 		_, _ = o.Device.FreeMemory() // makes CUDA's context

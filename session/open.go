@@ -46,7 +46,8 @@ func open(ctx context.Context, opts *Options, find func() (*compile.Source, erro
 	if err != nil {
 		return nil, err
 	}
-	if source.Size() >= warmUpSize {
+	source.HashLater = o.BuildInBackground
+	if source.Size() >= warmUpSize && (!o.BuildInBackground || o.FallbackGPU || source.IsPlan()) {
 		defer o.warmUp()()
 	}
 	if err := o.read(source); err != nil {
@@ -55,7 +56,11 @@ func open(ctx context.Context, opts *Options, find func() (*compile.Source, erro
 	if err := o.loadFallback(); err != nil {
 		return nil, err
 	}
-	s, err := openOnGPU(ctx, o, source)
+	if o.BuildInBackground && source.Kind == compile.KindONNX {
+		s, err := openInBackground(ctx, o, source)
+		return s, source.WithPath(err)
+	}
+	s, err := openOnGPU(ctx, o, source, nil)
 	if unavailable, ok := errors.AsType[*compile.UnavailableError](err); ok && source.Kind == compile.KindONNX {
 		s, err = openOnFallback(ctx, o, source, unavailable)
 	}
@@ -66,7 +71,8 @@ func open(ctx context.Context, opts *Options, find func() (*compile.Source, erro
 	return s, nil
 }
 
-func openOnGPU(ctx context.Context, o *Options, source *compile.Source) (*Session, error) {
+// openOnGPU loads the engines. handover is nil unless they are to take over from the fallback.
+func openOnGPU(ctx context.Context, o *Options, source *compile.Source, handover *execute.Handover) (*Session, error) {
 	c, err := compileSource(ctx, o, source, true, o.Fallback)
 	if err != nil {
 		if !o.Fallback {
@@ -74,7 +80,7 @@ func openOnGPU(ctx context.Context, o *Options, source *compile.Source) (*Sessio
 		}
 		return nil, err
 	}
-	x, err := c.load(ctx, o)
+	x, err := c.load(ctx, o, handover)
 	if err != nil {
 		return nil, errors.Join(err, c.close())
 	}

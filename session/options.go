@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/puretrt/puretrt/cuda"
@@ -59,6 +60,10 @@ type Options struct {
 	// matches [ErrCrashed], or a case for the fallback, and the end of a context stops a build at once. It
 	// needs [BuildMain]. The child has only the plugins in Plugins and those registered before BuildMain, and does not use Allocator.
 	BuildInChild bool
+	// BuildInBackground has the fallback answer while the engines of an ONNX model are built or widened (build_in_background),
+	// so neither Open nor a run waits for a build: see [Session.WaitForEngines] and [Trace]. It turns Fallback on, and
+	// BuildInChild too if [BuildMain] was called and there is no Allocator. The engines use a [trt.Allocator.Share] of that.
+	BuildInBackground bool
 	// Concurrency is the most runs in flight at once; more wait their turn (concurrency). Zero means 4.
 	Concurrency int
 	// Sleep waits for the GPU without spinning, which saves CPU time and adds latency (sleep).
@@ -96,6 +101,8 @@ type Options struct {
 	originalSize, externalSize int64
 	// wantStream is has_user_compute_stream.
 	wantStream bool
+	// beforeBuild is set in the resolved options of a session that builds in the background.
+	beforeBuild func(context.Context) error
 }
 
 // Axis is the range of sizes that a dynamic axis takes.

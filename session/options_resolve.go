@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/puretrt/puretrt/internal/compile/build"
 	"github.com/puretrt/puretrt/internal/compile/profile"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -35,6 +36,10 @@ func (o *Options) resolve() (Options, error) {
 			err = errors.New("fallback_gpu=1 contradicts fallback=0: leave one out")
 		}
 		r.fillDefaults()
+		// A child's build can always be stopped, and holds none of the driver's locks that the fallback's runs need.
+		if r.BuildInBackground && r.Allocator == nil && !explicit.explicit(optionIndex("build_in_child")) {
+			r.BuildInChild = build.Ready()
+		}
 		err = errors.Join(err, r.takeStreamDevice(&explicit), r.checkNeeds(), r.checkConflicts(), checkProfiles(r.Profiles), checkAxes(r.Axes))
 		if err != nil && from != nil {
 			err = fmt.Errorf("%w (the environment sets %s)", err, strings.Join(from, ", "))
@@ -96,6 +101,7 @@ func (o *Options) checkValues() error {
 
 // fillDefaults fills in defaults, and what one option implies for another.
 func (o *Options) fillDefaults() {
+	o.Fallback = o.Fallback || o.BuildInBackground
 	o.Concurrency = cmp.Or(o.Concurrency, 4)
 	o.Fallback = o.Fallback || o.FallbackGPU
 	if !o.FallbackGPU {

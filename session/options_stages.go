@@ -60,7 +60,7 @@ func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Op
 		Run: run, Fallback: o.Fallback, FallbackOnGPU: o.FallbackGPU, AllowFloat64: b.AllowFloat64AsFloat32, NeverBuild: o.NeverBuild,
 
 		Builder: builder.Options{Device: o.Device, Logger: o.Logger, Verbose: b.DetailedLog, Allocator: o.Allocator},
-		InChild: o.BuildInChild,
+		InChild: o.BuildInChild, BeforeBuild: o.beforeBuild,
 		Plugins: o.Plugins,
 		Parse:   builder.ParseOptions{DLAAsymmetricQuantization: b.DLA.Uint8Asymmetric, AdjustForDLA: b.DLA.Adjust},
 		Config: builder.Config{

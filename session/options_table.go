@@ -143,6 +143,8 @@ var optionTable = []option{
 		func(o *Options) setting { return boolean(&o.NeverBuild) }),
 	newOption("build_in_child", notInKey, "parse and build in a child process, where a crash is an error (the command's and the server's default)",
 		func(o *Options) setting { return childSetting(&o.BuildInChild) }),
+	newOption("build_in_background", notInKey, "answer on the fallback while the engines are built",
+		func(o *Options) setting { return boolean(&o.BuildInBackground) }),
 	newOption("trt_timing_cache_enable", notInKey, "keep kernel timings; on RTX, compiled kernels (default: where possible)",
 		func(o *Options) setting { return threeWay(&o.TimingCache.Mode, On, Off) }).env("*_TIMING_CACHE_ENABLE"),
 	newOption("trt_timing_cache_path", notInKey, "folder of the timing cache (default: that of the engine cache)",

@@ -51,6 +51,11 @@ type Report struct {
 	// Partitions are in the order in which they run.
 	Partitions []Partition `json:"partitions"`
 
+	// Building says that an engine is being built or loaded in the background. BuildFailure is
+	// the error of [Session.WaitForEngines], once such a build has failed.
+	Building     bool   `json:"building,omitempty"`
+	BuildFailure string `json:"build_failure,omitempty"`
+
 	// These are sums over the partitions.
 	Builds      int   `json:"builds"`
 	Refits      int   `json:"refits"`
@@ -107,7 +112,7 @@ type Partition struct {
 
 	// Stats counts the engine's runs and graphs.
 	trt.Stats
-	// FallbackRuns counts the runs that went to the fallback because no engine could be built for their shapes,
+	// FallbackRuns counts the runs that went to the fallback because there was no engine for their shapes,
 	// or because their data was beyond what TensorRT computes exactly.
 	FallbackRuns int64 `json:"fallback_runs,omitempty"`
 	// ScratchBytes is what one run of the engine needs.
@@ -135,7 +140,13 @@ type Rewrite struct {
 }
 
 // Report returns the session's state now. It still answers after Close.
-func (s *Session) Report() Report { return s.compiled.report(new(s.executor.Stats())) }
+func (s *Session) Report() Report {
+	r := s.compiled.report(new(s.executor.Stats()))
+	if s.background != nil {
+		return s.background.report(r)
+	}
+	return r
+}
 
 func (r *Report) describeTarget(t compile.Target) {
 	r.Line, r.Version, r.Library = t.Library.Version().Line, t.Library.Version().String(), t.Library.File().Path

@@ -60,6 +60,9 @@ func (r Report) String() string {
 		}
 		lines = append(lines, "lowered: "+strings.Join(counts, ", "))
 	}
+	if r.Building {
+		lines = append(lines, "an engine is being built in the background")
+	}
 	if r.ScratchBytes > 0 {
 		lines = append(lines, fmt.Sprintf("scratch memory: %d bytes in %d lanes", r.ScratchBytes, r.Lanes))
 	}

@@ -26,6 +26,8 @@ type Session struct {
 	compiled *compiled
 	executor *execute.Executor
 	metadata map[string]string
+	// background is nil unless the engines are built in the background. compiled and executor are then the fallback's.
+	background *background
 
 	closing  sync.Once
 	closeErr error
@@ -81,7 +83,13 @@ func (s *Session) Engines() []*trt.Engine { return s.executor.Engines() }
 // stops any build that no run is waiting for, and frees everything.
 // It can be repeated. Later runs give [trt.ErrClosed].
 func (s *Session) Close() error {
-	s.closing.Do(func() { s.closeErr = errors.Join(s.executor.Close(), s.compiled.close()) })
+	s.closing.Do(func() {
+		if s.background != nil {
+			s.closeErr = s.background.close(s)
+		} else {
+			s.closeErr = errors.Join(s.executor.Close(), s.compiled.close())
+		}
+	})
 	return s.closeErr
 }
 

@@ -128,6 +128,9 @@ func (c *sessionCache) describe(s *session.Session) sessionInfo {
 	for _, out := range s.Outputs() {
 		info.outputs = append(info.outputs, out.Name)
 	}
+	if report.Building {
+		return info // The engines may yet take over.
+	}
 	if c.known == nil {
 		c.known = map[weak.Pointer[session.Session]]sessionInfo{}
 	}

@@ -59,6 +59,7 @@ func (f *runFlags) run(cmd *cobra.Command, model string) (err error) {
 	}
 	display := newProgress()
 	defer display.close()
+	f.session.needsNoEngines = true
 	opts, err := f.session.options(display)
 	if err != nil {
 		return err

@@ -31,6 +31,7 @@ var keyFlags = []struct{ flag, key, usage string }{
 	{"version-compatible", "version_compatible", "build a plan that later releases of TensorRT run"},
 	{"allow-host-code", "allow_host_code", "load plans that carry CPU code, as version-compatible ones do"},
 	{"never-build", "never_build", "fail if the engine is not in the cache"},
+	{"build-in-background", "build_in_background", "have run answer on the fallback, without waiting for a build"},
 }
 
 var profileKeys = []string{"trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes"}
@@ -41,6 +42,8 @@ type sessionFlags struct {
 	given       map[string]bool
 	verbose     int
 	calibration string
+	// needsNoEngines says that the command only wants an answer. Any other builds first, whatever build_in_background says.
+	needsNoEngines bool
 }
 
 func (f *sessionFlags) register(cmd *cobra.Command) {
@@ -91,6 +94,9 @@ func (f *sessionFlags) setShapes(value string) error {
 // options returns the options, with their progress and log going to display.
 func (f *sessionFlags) options(display *progress) (*session.Options, error) {
 	opts := f.opts
+	if opts.BuildInBackground && !f.needsNoEngines {
+		opts.Fallback, opts.BuildInBackground = true, false
+	}
 	if f.calibration != "" {
 		var err error
 		opts.Build.Calibration, _, err = session.ReadCalibrationTable(f.calibration)

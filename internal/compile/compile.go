@@ -38,6 +38,8 @@ type Options struct {
 	AllowFloat64 bool
 	NeverBuild   bool
 
+	// BeforeBuild, if not nil, is called before work that needs the builder, and may wait. No lock is held then.
+	BeforeBuild func(context.Context) error
 	// Builder makes the builder, in a child process if InChild is set. Plugins are the libraries that a child loads.
 	Builder builder.Options
 	InChild bool

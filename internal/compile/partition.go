@@ -64,14 +64,8 @@ func (c *Compiler) supports(ask partition.Supports) partition.Supports {
 		if refused := lower.Refusals(candidate, c.lowerTarget()); refused != nil {
 			return partition.Support{Errors: refused}, nil
 		}
-		if store := c.caches.engines; store != nil {
-			key, err := c.engineKey(candidate)
-			if err != nil {
-				return partition.Support{}, err
-			}
-			if _, err := os.Stat(store.Path(key)); err == nil {
-				return partition.Support{Supported: true}, nil
-			}
+		if cached, err := c.isCached(candidate); err != nil || cached {
+			return partition.Support{Supported: cached}, err
 		}
 		s, err := ask(ctx, candidate)
 		s.Errors = c.inOwnWords(candidate, s.Errors)
@@ -83,9 +77,25 @@ func (c *Compiler) supports(ask partition.Supports) partition.Supports {
 	}
 }
 
+// isCached reports whether the engine cache has a file for a part of the model.
+func (c *Compiler) isCached(part *onnx.Model) (bool, error) {
+	if c.caches.engines == nil {
+		return false, nil
+	}
+	key, err := c.engineKey(part)
+	if err != nil {
+		return false, err
+	}
+	_, missing := os.Stat(c.caches.engines.Path(key))
+	return missing == nil, nil
+}
+
 func (c *Compiler) askParser(ctx context.Context, candidate *onnx.Model) (s partition.Support, err error) {
 	if c.options.NeverBuild {
 		return partition.Support{Supported: true}, c.readOnly(ctx, candidate, func(*cache.Entry) error { return nil })
+	}
+	if err := c.beforeBuild(ctx); err != nil {
+		return s, err
 	}
 	b, err := c.needBuilder()
 	if err != nil {

@@ -40,6 +40,9 @@ func (c *Compiler) Widen(ctx context.Context, index int, shapes program.Shapes, 
 
 // findOrBuild loads a plan from the engine cache or, failing that, builds, loads and stores one. shapes is nil for the first.
 func (c *Compiler) findOrBuild(ctx context.Context, s *step, shapes program.Shapes, load loadFunc) error {
+	if err := c.beforeBuildOf(ctx, s); err != nil {
+		return err
+	}
 	store, mode := c.caches.engines, c.options.EngineCache.CacheMode
 	if store == nil {
 		_, _, err := c.build(ctx, s, shapes, "", load)

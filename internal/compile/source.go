@@ -34,6 +34,8 @@ type digest = [sha256.Size]byte
 type Source struct {
 	Path string // empty for bytes
 	FS   fs.FS  // what Path is a name in, or nil for the disk
+	// HashLater keeps Read from starting to hash the model.
+	HashLater bool
 
 	// These are set by Read.
 	Kind  Kind
@@ -110,7 +112,9 @@ func planEngine(path string, plan []byte) epcontext.Engine {
 func (s *Source) parse(base string, external []byte) (err error) {
 	data := s.data
 	s.fileDigest = sync.OnceValue(func() digest { return cache.Sum(data) })
-	go s.fileDigest()
+	if !s.HashLater {
+		go s.fileDigest()
+	}
 
 	var dir string
 	if s.Path == "" {
@@ -143,6 +147,9 @@ func (s *Source) parse(base string, external []byte) (err error) {
 	}
 	if external != nil && s.Kind == KindONNX {
 		s.inMemory, s.external = true, external
+		if s.HashLater {
+			s.external = bytes.Clone(external) // The caller may have reused it by then.
+		}
 		if err := useExternalData(s.Model, external); err != nil {
 			return fmt.Errorf("trt_external_data_bytestream: %w", err)
 		}

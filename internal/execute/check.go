@@ -209,9 +209,7 @@ func (c *Call) rerun(ctx context.Context, in, out tensor.Map, failure error) err
 	}
 	for _, s := range x.steps {
 		if !s.onFallback() {
-			s.mu.Lock()
-			s.fallbackRuns++
-			s.mu.Unlock()
+			s.countFallbackRun()
 		}
 	}
 	c.beyondLimits = true

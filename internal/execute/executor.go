@@ -10,8 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
@@ -53,6 +53,8 @@ type Options struct {
 	Fallback bool
 	ORT      FallbackOptions
 	Log      *program.Log
+	// Handover, if not nil, is the one that this executor takes over in. Engines are then widened in the background.
+	Handover *Handover
 	// Divide, if not nil, is asked when a step moves to the fallback. It returns an executor that runs the
 	// step with fewer of its nodes there, or nil. That executor is closed with this one.
 	Divide func(ctx context.Context, step int) (*Executor, error)
@@ -84,6 +86,10 @@ type Executor struct {
 	background  background
 	checks      checks
 	provider    providerStream
+
+	// handover is nil unless this is an interim executor, and successor until that has one.
+	handover  *Handover
+	successor atomic.Pointer[Executor]
 
 	// A build that a run has started goes on until it is done, or stopBuilds ends buildContext.
 	builds       sync.WaitGroup
@@ -120,7 +126,11 @@ func New(ctx context.Context, p *program.Program, compiler Compiler, opts Option
 			x.passThrough = append(x.passThrough, out.Name)
 		}
 	}
-	x.buildContext, x.stopBuilds = context.WithCancel(context.Background())
+	lifetime := context.Background()
+	if opts.Handover != nil {
+		lifetime = opts.Handover.ctx
+	}
+	x.buildContext, x.stopBuilds = context.WithCancel(lifetime)
 	x.background.budget = opts.graphBudget()
 	x.lanes = newLanes(x.concurrency(), x.newLane)
 	return x, nil
@@ -196,16 +206,14 @@ func (x *Executor) sharesProfiles(s *step) bool {
 }
 
 // Concurrency returns how many runs can be in flight at once.
-func (x *Executor) Concurrency() int { return x.lanes.limit() }
+func (x *Executor) Concurrency() int { return x.current().lanes.limit() }
 
 // NeedsWeights reports whether a run can still ask the compiler for a plan, or open the fallback.
-func (x *Executor) NeedsWeights() bool {
-	return x.checks.canRerun || slices.ContainsFunc(x.steps, func(s *step) bool { return s.varying != nil })
-}
+func (x *Executor) NeedsWeights() bool { return x.checks.canRerun || x.widens() }
 
 // Engines returns the engines that are loaded now, in the order in which they run.
 func (x *Executor) Engines() (engines []*trt.Engine) {
-	for _, s := range x.steps {
+	for _, s := range x.current().steps {
 		if e := s.engine.Load(); e != nil {
 			engines = append(engines, e.Engine)
 		} else if d := s.divided.Load(); d != nil {
@@ -222,7 +230,7 @@ var (
 
 // Run runs the program on in, and puts the results in out, whose tensors it reuses where they are large enough.
 func (x *Executor) Run(ctx context.Context, in, out tensor.Map) error {
-	return x.run(ctx, in, out, nil)
+	return x.current().run(ctx, in, out, nil)
 }
 
 // run is Run, for a state that grows or for nil.
@@ -250,7 +258,7 @@ func (x *Executor) run(ctx context.Context, in, out tensor.Map, growing *State) 
 		return err
 	}
 	c.separate(out)
-	return c.run(ctx, in, out)
+	return c.dispatch(ctx, in, out)
 }
 
 // Close waits for the runs that have begun and for each [Call] to be released, stops

@@ -28,6 +28,7 @@ var errReleased = fmt.Errorf("the call has been released: %w", trt.ErrClosed)
 
 // Prepare waits for a lane, and returns a call for inputs of these shapes. The caller must release it.
 func (x *Executor) Prepare(ctx context.Context, shapes map[string]tensor.Shape) (c *Call, err error) {
+	x = x.current()
 	if !x.lanes.enter() {
 		return nil, errClosed
 	}
@@ -55,6 +56,10 @@ func (x *Executor) Prepare(ctx context.Context, shapes map[string]tensor.Shape) 
 
 // selectContext sets c.context if the program is one engine whose context follows from the shapes alone.
 func (c *Call) selectContext(shapes map[string]tensor.Shape) error {
+	shapeOf := func(name string) tensor.Shape { return shapes[name] }
+	if h := c.x.handover; h != nil {
+		return h.checkShapes(shapeOf, nil)
+	}
 	if !c.x.oneStep {
 		return nil
 	}
@@ -63,7 +68,6 @@ func (c *Call) selectContext(shapes map[string]tensor.Shape) error {
 	if e == nil || e.hasShapeTensor || s.onFallback() {
 		return nil
 	}
-	shapeOf := func(name string) tensor.Shape { return shapes[name] }
 	if err := s.checkEqualAxes(shapeOf); err != nil {
 		return err
 	}
@@ -126,7 +130,7 @@ func (c *Call) Run(ctx context.Context) (err error) {
 	if c.context != nil {
 		err = c.runChecked(ctx)
 	} else {
-		err = c.run(ctx, c.in, c.out)
+		err = c.dispatch(ctx, c.in, c.out)
 	}
 	c.ran = err == nil
 	return err

@@ -178,6 +178,7 @@ func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
 			return err
 		}
 		if s.onFallback() || c.beyondLimits {
+			c.trace(ctx, s)
 			return c.runOnFallback(ctx, s, in, out)
 		}
 		readable, err := c.hostInputs(s, in, false)
@@ -200,6 +201,9 @@ func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
 				return err
 			}
 			refusal = err
+		}
+		if c.x.widensInBackground(ctx, s) {
+			return c.runWhileWidening(ctx, s, e, readable, in, out, refusal)
 		}
 		c.yieldLane()
 		if err := c.x.widen(ctx, s, e, readable, refusal); err != nil {
@@ -227,6 +231,7 @@ func (c *Call) runAfterFailedBuild(ctx context.Context, s *step, in, out tensor.
 	}
 	err := s.openFallback(ctx)
 	if err == nil {
+		TraceFallback(ctx)
 		err = c.runOnFallback(ctx, s, in, out)
 	}
 	switch {
@@ -237,9 +242,7 @@ func (c *Call) runAfterFailedBuild(ctx context.Context, s *step, in, out tensor.
 		x.moveToFallback(x.buildContext, s, failure)
 		return x.changed()
 	}
-	s.mu.Lock()
-	s.fallbackRuns++
-	s.mu.Unlock()
+	s.countFallbackRun()
 	x.options.Log.Warn("%s runs %s, on ONNX Runtime, for the shapes that TensorRT fails to build", s.Name, x.options.ORT.Place())
 	return nil
 }

@@ -31,6 +31,7 @@ var errStateClosed = fmt.Errorf("the state: %w", trt.ErrClosed)
 
 // NewState returns an empty state. feeds maps outputs to inputs, by names or by patterns with one *.
 func (x *Executor) NewState(feeds map[string]string, maxLength int64) (*State, error) {
+	x = x.current()
 	if !x.lanes.enter() {
 		return nil, errClosed
 	}
@@ -68,6 +69,7 @@ func (s *State) Run(ctx context.Context, in, out tensor.Map) error {
 		return errNoOutputMap
 	}
 	return s.locked(func() error {
+		s.follow()
 		defer clear(s.in)
 		defer clear(s.out)
 		if err := s.run(ctx, in, out); err != nil {

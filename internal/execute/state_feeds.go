@@ -111,6 +111,9 @@ func (x *Executor) findAxis(name string, state []*stateTensor) program.Axis {
 func (x *Executor) profileRange(name string) (least, most tensor.Shape) {
 	for _, s := range x.steps {
 		e := s.engine.Load()
+		if x.handover != nil {
+			e = x.handover.profiles
+		}
 		if e == nil || s.varying != nil {
 			continue
 		}

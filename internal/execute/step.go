@@ -33,6 +33,7 @@ type step struct {
 
 	// widening is the zero value unless the step's profiles follow the shapes of runs.
 	widening
+	queue buildQueue
 
 	// mu guards what only the statistics read.
 	mu           sync.Mutex
@@ -46,6 +47,12 @@ func (s *step) onFallback() bool {
 	return s.Backend == program.Fallback || s.buildFailure.Load() != nil
 }
 
+func (s *step) countFallbackRun() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fallbackRuns++
+}
+
 func (x *Executor) loadStep(ctx context.Context, s *step, profiles []trt.Profile) error {
 	if s.Backend == program.Fallback {
 		return s.openFallback(ctx)
@@ -54,6 +61,7 @@ func (x *Executor) loadStep(ctx context.Context, s *step, profiles []trt.Profile
 	switch {
 	case err == nil && varying != nil:
 		x.startWidening(s, varying, profiles)
+		return x.openStandby(ctx, s)
 	case program.IsBuildError(err) && x.options.Fallback:
 		if err := s.openFallback(ctx); err != nil {
 			return err
@@ -77,6 +85,7 @@ func (x *Executor) moveToFallback(ctx context.Context, s *step, cause error) {
 	}
 	if s.divided.Load() == nil {
 		x.options.Log.Warn("%s runs %s, on ONNX Runtime: %v", s.Name, x.options.ORT.Place(), errors.Join(cause, err))
+		_ = x.options.Handover.record(s.Name, cause)
 	}
 }
 
@@ -90,6 +99,9 @@ func (x *Executor) loader(s *step) func(program.Plan) error {
 		e, err := x.prepareEngine(s, loaded, plan)
 		if err != nil {
 			return errors.Join(err, loaded.Close())
+		}
+		if x.options.Handover != nil && s.varying != nil {
+			e.loadKernels()
 		}
 		s.mu.Lock()
 		s.engines = append(s.engines, e)

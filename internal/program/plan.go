@@ -54,6 +54,19 @@ func (s Shapes) Within(profiles []trt.Profile) bool {
 	})
 }
 
+// Equal reports whether other has the same numbers.
+func (s Shapes) Equal(other Shapes) bool { return maps.EqualFunc(s, other, slices.Equal) }
+
+// Sum adds up the numbers, as a measure of how wide a profile they need.
+func (s Shapes) Sum() (sum int64) {
+	for _, numbers := range s {
+		for _, n := range numbers {
+			sum += n
+		}
+	}
+	return sum
+}
+
 func (s Shapes) String() string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(s)) {

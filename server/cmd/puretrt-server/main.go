@@ -56,6 +56,7 @@ func parse(args []string) (*command, error) {
 	f.StringVar(&c.metrics, "metrics", "", "another `address` that answers only /metrics, such as Triton's :8002")
 	f.BoolVar(&o.Fallback, "fallback", false, "run on the CPU, with ONNX Runtime, whatever TensorRT cannot")
 	f.BoolVar(&o.FallbackGPU, "fallback-gpu", false, "run that on the GPU, with ONNX Runtime's CUDA provider")
+	f.BoolVar(&o.BuildInBackground, "build-in-background", false, "serve an ONNX model on the fallback until its engines are built")
 	f.Func("set", "a session option for every model, as `KEY=VALUE`; may be repeated", func(pair string) error {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok {
