@@ -93,8 +93,8 @@ func (h *Handover) awaitFirstAnswer() {
 	}
 }
 
-// warm runs the largest sample on next, which builds the engines that wait for shapes and loads their kernels. The caller's
-// stream carries one run at a time, and the interim executor still has it, so on that nothing is run.
+// warm runs the largest sample on next, which builds the engines that wait for shapes and loads their kernels. The
+// caller's stream is not ours between runs, so nothing is warmed up on that.
 func (h *Handover) warm(next *Executor, warmUp func(context.Context, *Executor) error) {
 	if next.options.Stream != nil {
 		return
@@ -104,43 +104,54 @@ func (h *Handover) warm(next *Executor, warmUp func(context.Context, *Executor) 
 			h.interim.options.Log.Warn("the engines take over without a full warm-up: %v", err)
 		}
 	}
-	if in := h.samples.largest(); in != nil {
+	// A step that does not build is divided, and its parts wait for the shapes of a further run.
+	for in, before := h.samples.largest(), -1; in != nil && next.divisions() > before; {
+		before = next.divisions()
 		_ = next.Run(WarmUp(h.ctx), in, tensor.Map{}) // A build reports its own failure.
 	}
+}
+
+// divisions counts the steps that have been divided, at any depth.
+func (x *Executor) divisions() (n int) {
+	for _, s := range x.steps {
+		if d := s.divided.Load(); d != nil {
+			n += 1 + d.divisions()
+		}
+	}
+	return n
 }
 
 // moveTo sends new runs to next, and frees the interim executor's fallback once its own runs have ended.
 func (h *Handover) moveTo(next *Executor) {
 	x := h.interim
-	publish := func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.ctx.Err() == nil {
-			x.successor.Store(next)
-		}
+	h.mu.Lock()
+	if h.ctx.Err() == nil {
+		x.successor.Store(next)
 	}
-	if x.options.Stream == nil {
-		publish()
-	}
-	h.serving.Lock()
-	publish()
-	h.serving.Unlock()
-	if x.successor.Load() == nil {
+	h.mu.Unlock()
+	if !h.Moved() {
 		return
 	}
 	x.options.Log.Info("the engines have taken over from the fallback")
+	h.freeFallback()
+	// Each sample that is outside the engines' profiles asks for a wider engine.
+	for _, in := range h.samples.stop() {
+		if next.widens() {
+			_ = next.Run(h.ctx, in, tensor.Map{})
+		}
+	}
+}
+
+func (h *Handover) freeFallback() {
+	x := h.interim
+	h.serving.Lock()
+	defer h.serving.Unlock()
 	x.lanes.eachIdle(func(l *lane) {
 		l.call.discard()
 		l.call = nil
 	})
 	if err := x.closeSteps(); err != nil {
 		x.options.Log.Warn("freeing the fallback: %v", err)
-	}
-	// Each sample that is outside the engines' profiles asks for a wider engine.
-	for _, in := range h.samples.stop() {
-		if next.widens() {
-			_ = next.Run(h.ctx, in, tensor.Map{})
-		}
 	}
 }
 
@@ -160,7 +171,9 @@ func (c *Call) dispatch(ctx context.Context, in, out tensor.Map) error {
 
 // runInterim runs a call on the fallback, unless the successor has taken over.
 func (h *Handover) runInterim(ctx context.Context, c *Call, in, out tensor.Map) (ran bool, err error) {
-	h.serving.RLock()
+	if !h.serving.TryRLock() {
+		return false, nil // The fallback is being freed.
+	}
 	defer h.serving.RUnlock()
 	if c.x.successor.Load() != nil {
 		return false, nil

@@ -273,3 +273,16 @@ func TestChildPluginsAndAllocator(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseKillsABackgroundBuild(t *testing.T) {
+	orttest.Require(t)
+	childEach(t, func(t *testing.T, _ *harness.Target, o *session.Options, w *childWatch) {
+		t.Setenv(fake.EnvBuildDelay, "60000")
+		o.BuildInChild, o.BuildInBackground = false, true // BuildMain is enough for a child.
+		s := sessionOf(t, sessionScale(2).Bytes(), o)
+		assert.Equal(t, session.BackendFallback, doubledBy(t, s, 2, 0))
+		require.Eventually(t, func() bool { return w.running() == 1 }, time.Minute, time.Millisecond)
+		require.NoError(t, s.Close())
+		assert.Zero(t, s.Report().Builds)
+	})
+}
