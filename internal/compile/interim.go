@@ -56,16 +56,17 @@ func (s *Source) WatchWeights() (check func() error, err error) {
 func (s *Source) statWeights() (map[string]os.FileInfo, error) {
 	infos := map[string]os.FileInfo{}
 	for _, location := range s.Model.ExternalFiles() {
-		f, err := s.Model.OpenExternal(location)
+		f, _, err := s.Model.OpenExternal(location)
 		if err != nil {
 			return nil, err
 		}
-		info, err := f.Stat()
+		if file, ok := f.(*os.File); ok {
+			infos[location], err = file.Stat()
+		}
 		_ = f.Close() // It was only opened.
 		if err != nil {
 			return nil, err
 		}
-		infos[location] = info
 	}
 	return infos, nil
 }

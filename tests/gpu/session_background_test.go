@@ -3,9 +3,11 @@ package gpu_test
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,14 +53,26 @@ func (g *buildGate) Handle(_ context.Context, r slog.Record) error {
 }
 
 // backgroundEach gives body options that build in the background, with an empty cache, and a gate that holds the builds.
+// It does so for each fallback that can run here.
 func backgroundEach(t *testing.T, body func(t *testing.T, o *session.Options, gate *buildGate)) {
 	orttest.Require(t)
+	providers := []string{"cpu"}
+	if harness.Real() {
+		if _, err := session.FallbackGPUVersion(); err == nil {
+			providers = append(providers, "cuda")
+		}
+	}
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
-		o, gate := sessionCold(t, g), &buildGate{t: t}
-		o.BuildInBackground, o.Logger = true, slog.New(gate)
-		require.NoError(t, o.Set("build_in_child", "0")) // A child's builder takes many seconds to make.
-		gate.hold()
-		body(t, o, gate)
+		for _, provider := range providers {
+			t.Run(provider, func(t *testing.T) {
+				o, gate := sessionCold(t, g), &buildGate{t: t}
+				o.BuildInBackground, o.FallbackGPU, o.Logger = true, provider == "cuda", slog.New(gate)
+				o.Partition.MinNodes = 1
+				require.NoError(t, o.Set("build_in_child", "0")) // A child's builder takes many seconds to make.
+				gate.hold()
+				body(t, o, gate)
+			})
+		}
 	})
 }
 
@@ -286,5 +300,37 @@ func TestBackgroundPool(t *testing.T) {
 		assert.Equal(t, 8, stats.MaxBatch)
 		assert.Positive(t, stats.FallbackBatches)
 		assert.Less(t, stats.FallbackBatches, stats.Batches)
+	})
+}
+
+// It logs how long the runs took in each phase, which shows a stall.
+func TestBackgroundPretrainedModel(t *testing.T) {
+	harness.RealOnly(t)
+	path, samples := harness.Model(t, "resnet18")
+	backgroundEach(t, func(t *testing.T, o *session.Options, gate *buildGate) {
+		gate.release()
+		for _, cache := range []string{"cold", "warm"} {
+			began := time.Now()
+			s := harness.Open(session.Open(t.Context(), path, o))(t)
+			took := map[session.Backend][]time.Duration{}
+			for len(took[session.BackendTensorRT]) < 100 {
+				ctx, backend := session.Trace(t.Context())
+				start := time.Now()
+				out := harness.Must(s.Run(ctx, samples[0].Inputs))(t)
+				if took[backend()] == nil {
+					t.Logf("%s cache: the first answer of %s came at %v, and took %v", cache, backend(), time.Since(began), time.Since(start))
+				}
+				took[backend()] = append(took[backend()], time.Since(start))
+				for name, want := range samples[0].Outputs {
+					require.Greater(t, harness.Cosine(harness.Floats(t, want), harness.Floats(t, out[name])), 0.9999, backend())
+				}
+				require.Empty(t, s.Report().BuildFailure)
+			}
+			for backend, all := range took {
+				later := slices.Sorted(slices.Values(all[min(1, len(all)-1):]))
+				t.Logf("%s cache: %d further runs on %s, median %v, longest %v", cache, len(later), backend, later[len(later)/2], later[max(0, len(later)-5):])
+			}
+			require.NoError(t, s.Close())
+		}
 	})
 }
