@@ -78,6 +78,10 @@ func (x executorBackend) prepare(ctx context.Context, shapes map[string]tensor.S
 	return sessionCall{(*session.Call)(c)}, nil
 }
 
+func (x executorBackend) RunInto(ctx context.Context, in, out tensor.Map) error {
+	return x.Run(ctx, in, out)
+}
+
 // backend returns what has answered the run that i watches.
 func (i *interrupt) backend() session.Backend {
 	if i.onFallback.Load() {

@@ -91,7 +91,7 @@ func TestABackgroundBuildMovesOnlyTheNodesThatFail(t *testing.T) {
 
 func TestCloseEndsABackgroundBuild(t *testing.T) {
 	// Line 8 cannot stop a build, so there Close leaves it to end by itself.
-	for line, delay := range map[abi.Line]time.Duration{abi.Line10: time.Minute, abi.Line8: 3 * time.Second} {
+	for line, delay := range map[abi.Line]time.Duration{abi.Line10: time.Minute, abi.Line8: 4 * time.Second} {
 		inBackground(t, line, func(t *testing.T, o *session.Options) {
 			before := native.Live()
 			fake.SetBuildDelay(delay)
@@ -106,6 +106,9 @@ func TestCloseEndsABackgroundBuild(t *testing.T) {
 			assert.ErrorIs(t, s.WaitForEngines(t.Context()), trt.ErrClosed)
 			assert.ErrorIs(t, sessionRunNegate(t.Context(), t, s, 2), trt.ErrClosed)
 			assert.Empty(t, s.Report().BuildFailure)
+			if line == abi.Line8 {
+				assert.Contains(t, s.Report().String(), "cannot stop this build")
+			}
 			assert.Eventually(t, func() bool { return maps.Equal(before, native.Live()) }, 30*time.Second, time.Millisecond)
 		})
 	}

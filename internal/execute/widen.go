@@ -96,7 +96,7 @@ func (x *Executor) widen(ctx context.Context, s *step, old *engine, in tensor.Ma
 	// The build outlives a caller who gives up. Otherwise, callers whose deadlines
 	// are shorter than a build would each start one, and none would ever be served.
 	done := make(chan error, 1)
-	x.builds.Go(func() {
+	x.goBuild(func() {
 		defer func() { <-s.building }()
 		done <- x.rebuild(s, old, shapes)
 	})

@@ -63,13 +63,23 @@ func (c *Call) runWhileWidening(ctx context.Context, s *step, old *engine, reada
 	s.countFallbackRun()
 	if s.queue.add(shapes) {
 		x := c.x
-		x.options.Handover.beginBuild()
-		x.builds.Go(func() {
-			defer x.options.Handover.endBuild()
-			x.buildQueued(s)
-		})
+		x.goBuild(func() { x.buildQueued(s) })
 	}
 	return nil
+}
+
+// goBuild runs build in a goroutine that Close waits for, and that the handover counts.
+func (x *Executor) goBuild(build func()) {
+	h := x.options.Handover
+	if h == nil {
+		x.builds.Go(build)
+		return
+	}
+	h.beginBuild()
+	x.builds.Go(func() {
+		defer h.endBuild()
+		build()
+	})
 }
 
 // buildQueued widens the step's engine until its queue is empty.
