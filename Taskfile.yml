@@ -165,6 +165,7 @@ tasks:
       - go test -c -o bin/gpu.test ./tests/gpu
       - go test -c -o bin/command.test ./cmd/puretrt
       - go test -c -o bin/vision.test ./vision
+      - go test -c -o bin/shipping.test ./tests/shipping
       - go -C tests/server test -c -o {{q .ROOT_DIR}}/bin/server.test .
       - go -C examples test -c -o {{q .ROOT_DIR}}/bin/examples/ ./classify ./detect ./embed ./generate ./lowlevel ./plugin ./resnet ./search
       - go build -o bin/ ./cmd/puretrt ./tests/bench ./tests/conformance
