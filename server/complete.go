@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/cuda"
-	"github.com/puretrt/puretrt/server/internal/wire"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -28,7 +26,7 @@ func (spec *modelSpec) complete(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if err := spec.assignDevices(d, &o.Session); err != nil {
+	if err := spec.assignDevices(d, &o.Session, log); err != nil {
 		return err
 	}
 	var given []trt.Profile
@@ -56,6 +54,10 @@ func (spec *modelSpec) complete(ctx context.Context, log *slog.Logger) error {
 	}
 	// Warming up captures CUDA graphs and allocates device buffers, which the CPU has no use for.
 	spec.noWarmUp = !spec.onGPU
+	if spec.dynamicBatching && spec.maxBatchSize == 0 {
+		log.Warn("config.pbtxt has dynamic_batching, which has no effect without a batch axis and a max_batch_size")
+		spec.dynamicBatching = false
+	}
 	return nil
 }
 
@@ -64,7 +66,7 @@ func hasContextNodes(m *session.ModelDescription) bool {
 }
 
 // assignDevices turns instance groups into devices and instances.
-func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options) error {
+func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options, log *slog.Logger) error {
 	if spec.cpuOnly {
 		if !o.Fallback && !o.FallbackGPU && !o.BuildInBackground || spec.isPlan {
 			return errors.New("config.pbtxt: an instance_group of KIND_CPU needs an ONNX model, and the server's --fallback")
@@ -93,89 +95,18 @@ func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options)
 	spec.devices = all
 	if len(counts) > 0 {
 		spec.devices = slices.Sorted(maps.Keys(counts))
-		spec.instances = counts[spec.devices[0]]
+		spec.instances = slices.Max(slices.Collect(maps.Values(counts)))
 	}
 	if slices.ContainsFunc(spec.devices, func(d cuda.Device) bool { return counts[d] != spec.instances }) {
-		return fmt.Errorf("config.pbtxt: this server does not support an instance_group count that differs between GPUs: %v", counts)
+		log.Warn("config.pbtxt has an instance_group count that differs between GPUs, and each gets the highest", "count", spec.instances)
 	}
 	return nil
-}
-
-// resolveTensors checks the declared tensors against the model's, and replaces them with those to serve.
-func (spec *modelSpec) resolveTensors(inputs, outputs []tensor.Info) error {
-	declared := spec.outputs
-	// A sequence or a map, such as the output of scikit-learn's ZipMap, has no element type.
-	notTensor := func(t tensor.Info) bool { return t.DataType == tensor.TypeUndefined }
-	for _, out := range outputs {
-		if notTensor(out) && indexOf(declared, out.Name) >= 0 {
-			return fmt.Errorf("config.pbtxt has the output %q, which is not a tensor, and the protocol carries only tensors: leave it out", out.Name)
-		}
-	}
-	outputs = slices.DeleteFunc(slices.Clone(outputs), notTensor)
-	if len(outputs) == 0 {
-		return errors.New("no output of the model is a tensor, and the protocol carries only tensors")
-	}
-	inputs, inputErr := merge("input", inputs, spec.inputs)
-	outputs, outputErr := merge("output", outputs, declared)
-	if err := errors.Join(inputErr, outputErr); err != nil {
-		return err
-	}
-	spec.inputs, spec.outputs = inputs, outputs
-	if len(declared) > 0 {
-		spec.outputs = slices.DeleteFunc(spec.outputs, func(out tensor.Info) bool { return indexOf(declared, out.Name) < 0 })
-	}
-	all := slices.Concat(spec.inputs, spec.outputs)
-	for _, info := range all {
-		if wire.TypeName(info.DataType) == "" {
-			return fmt.Errorf("%q has the type %s, which this server cannot carry", info.Name, info.DataType)
-		}
-	}
-	// A max_batch_size of 1 suits a model that was exported for one row.
-	i := slices.IndexFunc(all, func(t tensor.Info) bool {
-		return t.Shape != nil && (len(t.Shape) == 0 || t.Shape[0] >= 0 && (t.Shape[0] != 1 || spec.maxBatchSize != 1))
-	})
-	switch {
-	case i >= 0 && (spec.maxBatchSize > 0 || spec.dynamicBatching):
-		return fmt.Errorf("config.pbtxt asks for batches, and %q has the shape %v, whose first axis is not dynamic: set max_batch_size to 0", all[i].Name, all[i].Shape)
-	case i < 0 && spec.inferBatchSize && haveBatchAxis(spec.inputs):
-		spec.maxBatchSize = defaultMaxBatchSize
-	}
-	return nil
-}
-
-// haveBatchAxis reports whether the first axis of the inputs looks like a batch. Where they are all vectors, it is more likely a length.
-func haveBatchAxis(inputs []tensor.Info) bool {
-	return slices.ContainsFunc(inputs, func(t tensor.Info) bool { return len(t.Shape) > 1 }) &&
-		!slices.ContainsFunc(inputs, func(t tensor.Info) bool { return t.Shape == nil })
-}
-
-// merge checks the tensors that config.pbtxt declares against the model's, and returns the model's with the dimensions that the config fixes.
-func merge(kind string, actual, declared []tensor.Info) ([]tensor.Info, error) {
-	merged := slices.Clone(actual)
-	for _, d := range declared {
-		i := indexOf(merged, d.Name)
-		if i < 0 {
-			return nil, fmt.Errorf("config.pbtxt has the %s %q, and the model has %s", kind, d.Name, names(actual))
-		}
-		m := &merged[i]
-		if cmp.Or(d.DataType, m.DataType) != m.DataType || d.Shape != nil && m.Shape != nil && !agree(d.Shape, m.Shape) {
-			return nil, fmt.Errorf("config.pbtxt makes the %s %q %s%v, batch axis included, and in the model it is %s%v", kind, d.Name, d.DataType, d.Shape, m.DataType, m.Shape)
-		}
-		m.Shape = slices.Clone(m.Shape)
-		if m.Shape == nil {
-			m.Shape = slices.Clone(d.Shape)
-		}
-		for axis, n := range d.Shape {
-			m.Shape[axis] = max(m.Shape[axis], n)
-		}
-	}
-	return merged, nil
 }
 
 // deriveProfiles returns a profile that takes every request, or none if the model's shapes are fixed or unknown.
 func (spec *modelSpec) deriveProfiles(inputs []tensor.Info) []trt.Profile {
 	profile := trt.Profile{}
-	for i, in := range spec.inputs {
+	for i, in := range spec.modelInputs {
 		if in.Shape == nil {
 			return nil
 		}

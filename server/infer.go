@@ -5,10 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/puretrt/puretrt/pool"
 	"github.com/puretrt/puretrt/server/internal/wire"
 	"github.com/puretrt/puretrt/tensor"
-	"github.com/puretrt/puretrt/trt"
 )
 
 // infer runs x.request, and fills in x.response.
@@ -19,24 +17,9 @@ func (s *Server) infer(ctx context.Context, x *exchange) error {
 		if err != nil {
 			return err
 		}
-		var timing pool.Timing
-		began, outputs := time.Now(), v.results.Get().(tensor.Map)
-		err = withDeadline(ctx, x.began.Add(v.timeout), func(ctx context.Context) (err error) {
-			if err := v.checkRequest(r); err != nil {
-				return err
-			}
-			timing, err = v.pool.RunTimed(ctx, r.Inputs, outputs)
-			return err
-		})
-		if errors.Is(err, trt.ErrClosed) {
-			// The version was replaced after find returned it, and has not run the request. Try its successor.
-			if now, _ := s.find(r.Model, r.Version); now != v {
-				continue
-			}
-		}
-		v.stats.record(v.rows(r.Inputs), began, timing, err)
-		if errors.Is(err, context.DeadlineExceeded) {
-			return refuse(timedOut, "the request ran out of time: the limit for model %q is %v", r.Model, v.timeout)
+		outputs := v.results.Get().(tensor.Map)
+		if _, err := v.serve(ctx, x.began, r, outputs); errors.Is(err, errReplaced) {
+			continue
 		} else if err != nil {
 			return err
 		}

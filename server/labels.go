@@ -46,13 +46,27 @@ func labelStamp(dir, configText string) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %v", labels, err)))
 }
 
+// labelsOf returns an output's labels. An ensemble without its own has those of the member that gives the output.
+func (v *version) labelsOf(output string) []string {
+	if labels, ok := v.labels[output]; ok || v.ensemble == nil {
+		return labels
+	}
+	st := v.ensemble.writers[output]
+	for key, name := range st.outputs {
+		if member, err := v.ensemble.member(st); err == nil && name == output {
+			return member.labelsOf(key)
+		}
+	}
+	return nil
+}
+
 // classify replaces the outputs for which the request has the parameter classification with their top classes.
 func (x *exchange) classify() error {
 	for _, out := range x.response.Outputs {
 		if out.Classes == 0 {
 			continue
 		}
-		if err := x.response.Classify(out, x.version.maxBatchSize > 0, x.version.labels[out.Name], x.memory.add); err != nil {
+		if err := x.response.Classify(out, x.version.maxBatchSize > 0, x.version.labelsOf(out.Name), x.memory.add); err != nil {
 			return err
 		}
 	}

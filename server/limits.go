@@ -15,9 +15,13 @@ func (spec *modelSpec) checkRequest(request *wire.Request) error {
 			return refuse(invalid, "the model has no output %q: it has %s", out.Name, names(spec.outputs))
 		}
 	}
-	for _, in := range spec.inputs {
+	for _, in := range spec.modelInputs {
 		if t, ok := request.Inputs[in.Name]; ok { // The pool reports one that is missing.
-			if err := spec.checkShape(in, t.Shape()); err != nil {
+			shape, err := spec.modelShape(in.Name, t.Shape())
+			if err == nil {
+				err = spec.checkShape(in, shape)
+			}
+			if err != nil {
 				return err
 			}
 		}

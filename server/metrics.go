@@ -101,7 +101,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		gauge := func(d *prometheus.Desc, value int64) {
 			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), v.model.name, v.number)
 		}
-		stats := v.pool.Stats()
+		stats := v.poolStats()
 		gauge(m.building, oneIf(stats.Building))
 		gauge(m.buildFailed, oneIf(stats.BuildFailure != ""))
 		out <- prometheus.MustNewConstMetric(m.fallbackBatches, prometheus.CounterValue, float64(stats.FallbackBatches), v.model.name, v.number)

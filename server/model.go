@@ -28,6 +28,9 @@ type model struct {
 	unloaded bool // by request, so polls leave it alone
 	// The folder's listing at the last poll and at the last attempt to load it, as text.
 	lastPolled, lastLoaded string
+	// The listing at that attempt. An ensemble is loaded from it again when its members change.
+	listing    listing
+	listingErr error
 }
 
 // state is what a model serves. It is never modified, only replaced, so requests read it without a lock.
@@ -39,15 +42,33 @@ type state struct {
 	pending string
 	reason  string // why the model, or that version, does not serve
 	err     error  // of the last load
+	// dependencies are those of an ensemble, as they were at its last load.
+	dependencies []dependency
+}
+
+const notLoadedYet = "not loaded yet"
+
+// find returns a version that serves, by its number or else the highest, or nil.
+func (st *state) find(number string) *version {
+	for _, v := range slices.Backward(st.versions) {
+		if number == "" || number == v.number {
+			return v
+		}
+	}
+	return nil
 }
 
 func newModel(s *Server, name string) *model {
 	m := &model{server: s, name: name, log: s.log.With("model", name), metrics: s.metrics.of(name), lock: make(chan struct{}, 1)}
-	m.state.Store(&state{reason: "not loaded yet"})
+	m.state.Store(&state{reason: notLoadedYet})
 	return m
 }
 
-func (m *model) unlock() { <-m.lock }
+// unlock gives up the model's lock, and brings the ensembles up to date with whatever changed under it.
+func (m *model) unlock() {
+	<-m.lock
+	m.server.reloadEnsembles()
+}
 
 // change runs f with the model's lock held. If ctx ends once f has begun, change returns and f runs on.
 func (m *model) change(ctx context.Context, f func() error) error {
@@ -58,10 +79,11 @@ func (m *model) change(ctx context.Context, f func() error) error {
 	}
 	done := make(chan error, 1)
 	if !m.server.spawn(func() {
-		defer m.unlock()
-		done <- f()
-	}) {
+		err := f()
 		m.unlock()
+		done <- err
+	}) {
+		<-m.lock
 		return errStopping
 	}
 	select {
@@ -82,26 +104,38 @@ func (m *model) reloadIfChanged() {
 	m.lastPolled = now
 }
 
-// reload makes the model serve what its folder holds. If any of that fails, nothing that was serving stops.
+// reload makes the model serve what its folder holds. If any of that fails, nothing that can still serve stops.
 func (m *model) reload() error {
-	l, err := m.server.list(m.name)
-	m.lastLoaded = fmt.Sprint(l, err)
-	if errors.Is(err, errGone) {
+	m.listing, m.listingErr = m.server.list(m.name)
+	m.lastLoaded = fmt.Sprint(m.listing, m.listingErr)
+	if errors.Is(m.listingErr, errGone) {
 		return m.publish(&state{gone: true})
 	}
-	next := &state{}
-	old := m.state.Load().versions
+	return m.load()
+}
+
+// load is reload, for the folder as it was last listed.
+func (m *model) load() error {
+	s, old := m.server, m.state.Load().versions
+	c, err := m.readConfig()
+	if c.GetEnsembleScheduling() != nil {
+		s.loadingEnsemble.Lock()
+		defer s.loadingEnsemble.Unlock()
+		err = s.findCycle(stepsOf(c), []string{m.name}, map[string]bool{})
+	}
+	next := &state{dependencies: s.dependencies(c, old)}
 	if err == nil {
-		err = m.loadVersions(l, old, next)
+		err = m.loadVersions(c, m.listing, old, next)
+		next.loading = errors.Is(err, errMemberNotReady) && slices.ContainsFunc(next.dependencies, func(d dependency) bool { return d.awaited })
 	}
 	if err != nil {
 		for _, v := range old {
-			if !slices.ContainsFunc(next.versions, func(n *version) bool { return n.order == v.order }) {
+			if next.find(v.number) == nil && v.checkMembers() == nil {
 				next.versions = append(next.versions, v)
 			}
 		}
 		next.reason, next.err = err.Error(), fmt.Errorf("model %q: %w", m.name, err)
-		if m.server.lifetime.Err() == nil {
+		if s.lifetime.Err() == nil && !next.loading {
 			m.log.Error("cannot load the model", "error", err, "versions_serving", len(next.versions))
 			m.metrics.loadFailures.Inc()
 		}
@@ -113,13 +147,24 @@ func (m *model) reload() error {
 	return next.err
 }
 
-func (m *model) loadVersions(l listing, old []*version, next *state) (failures error) {
-	c, unused, err := config.Parse([]byte(l.config))
+func (m *model) readConfig() (*config.Model, error) {
+	if m.listingErr != nil {
+		return nil, m.listingErr
+	}
+	c, unused, err := config.Parse([]byte(m.listing.config))
 	if err != nil {
-		return fmt.Errorf("config.pbtxt: %w", err)
+		return nil, fmt.Errorf("config.pbtxt: %w", err)
 	}
 	if len(unused) > 0 {
 		m.log.Warn("config.pbtxt has settings that this server does not support, and they have no effect", "settings", unused)
+	}
+	return c, nil
+}
+
+func (m *model) loadVersions(c *config.Model, l listing, old []*version, next *state) (failures error) {
+	if c.GetEnsembleScheduling() != nil && len(l.numbers) == 0 {
+		// An ensemble's version is an empty folder, which git and object stores drop.
+		l.numbers, l.stamps = []int64{1}, map[int64]string{1: l.config + labelStamp(l.dir, l.config)}
 	}
 	wanted := c.Versions(l.numbers)
 	if len(wanted) == 0 {
@@ -128,7 +173,7 @@ func (m *model) loadVersions(l listing, old []*version, next *state) (failures e
 	for _, n := range wanted {
 		number := strconv.FormatInt(n, 10)
 		v := &version{model: m, order: n, number: number, stamp: l.stamps[n], digest: digest(filepath.Join(l.dir, number))}
-		if i := slices.IndexFunc(old, func(o *version) bool { return o.order == n && o.stamp == v.stamp && o.digest == v.digest }); i >= 0 {
+		if i := slices.IndexFunc(old, func(o *version) bool { return o.order == n && o.stamp == v.stamp && o.digest == v.digest }); i >= 0 && old[i].checkMembers() == nil {
 			next.versions = append(next.versions, old[i])
 			continue
 		}
@@ -161,10 +206,8 @@ func (s *Server) find(name, number string) (*version, error) {
 		return nil, errNoModel(name)
 	}
 	st := m.state.Load()
-	for _, v := range slices.Backward(st.versions) {
-		if number == "" || number == v.number {
-			return v, nil
-		}
+	if v := st.find(number); v != nil {
+		return v, nil
 	}
 	switch {
 	case st.gone:

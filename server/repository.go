@@ -107,12 +107,17 @@ func (s *Server) poll() {
 }
 
 // Load loads a model from the repository, or brings it up to date, and waits for that.
-// If it fails, the versions that were serving go on. ctx ends the wait, and not the loading.
+// An ensemble's members are loaded first. If it fails, the versions that were serving go on. ctx ends the wait, and not the loading.
 func (s *Server) Load(ctx context.Context, name string) error {
+	return s.loadWithMembers(ctx, name, map[string]bool{})
+}
+
+func (s *Server) loadWithMembers(ctx context.Context, name string, seen map[string]bool) error {
 	m, err := s.discover(name)
 	if err != nil {
 		return err
 	}
+	s.loadMembers(ctx, name, seen)
 	return m.change(ctx, func() error {
 		m.unloaded = false
 		if err := m.reload(); err != nil {

@@ -48,6 +48,8 @@ type Server struct {
 	mu     sync.RWMutex
 	models map[string]*model // entries are never removed, so a name always has the same lock and metrics
 	closed bool
+	// loadingEnsemble is held while an ensemble loads, so that two cannot each come to contain the other.
+	loadingEnsemble sync.Mutex
 
 	lifetime context.Context // ends when Close is called
 	stop     context.CancelFunc
@@ -103,7 +105,9 @@ func (s *Server) WaitReady(ctx context.Context) (err error) {
 // a restart of the process cures, it returns an error that matches [cuda.ErrFatal].
 func (s *Server) Err() error {
 	for _, v := range s.versions() {
-		s.recordFatal(v.pool.Err())
+		if v.pool != nil {
+			s.recordFatal(v.pool.Err())
+		}
 	}
 	if err := s.fatal.Load(); err != nil {
 		return *err
@@ -164,8 +168,9 @@ func (s *Server) Close() (err error) {
 		s.mu.Unlock()
 		s.stop()
 		s.work.Wait()
+		closed := map[*model]bool{}
 		for _, m := range s.all() {
-			err = errors.Join(err, m.publish(&state{reason: "the server is stopping"}))
+			err = errors.Join(err, s.closeModel(m, closed))
 		}
 	})
 	return err

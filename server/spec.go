@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/pool"
 	"github.com/puretrt/puretrt/server/internal/config"
@@ -24,10 +26,10 @@ import (
 // modelSpec says how to serve one version of a model: what config.pbtxt and the server's
 // options set and, after [modelSpec.complete], what follows from the model itself.
 type modelSpec struct {
-	path     string
-	settings map[string]string // session options
-	// inputs and outputs are those that config.pbtxt declares, and after complete those that are served.
-	inputs, outputs []tensor.Info
+	path                            string
+	settings                        map[string]string // session options
+	hasConfig                       bool
+	declaredInputs, declaredOutputs []declaration
 	// axisRange is dynamic_axis_range: the minimum, optimal and maximum size of a dynamic axis other than the batch.
 	axisRange [3]int64
 
@@ -42,7 +44,10 @@ type modelSpec struct {
 	cpuOnly         bool // the instance groups are of KIND_CPU
 
 	// complete fills in the rest.
-	profiles []trt.Profile // derived from maxBatchSize and axisRange, if the user gave none
+	inputs, outputs               []tensor.Info // as they are served
+	modelInputs                   []tensor.Info // the inputs after any reshape
+	inputReshapes, outputReshapes map[string]reshape
+	profiles                      []trt.Profile // derived from maxBatchSize and axisRange, if the user gave none
 	// ranges covers the profiles that the user gave, or that came with the engines. axisRange bounds the other inputs.
 	ranges    trt.Profile
 	devices   []cuda.Device
@@ -60,6 +65,9 @@ type instanceGroup struct {
 	gpus  []int32 // empty means all
 }
 
+// defaultInstances is the count of a model without an instance_group.
+const defaultInstances = 4
+
 // defaultMaxBatchSize is the max_batch_size of a model that does not give one.
 const defaultMaxBatchSize = 32
 
@@ -69,7 +77,10 @@ func newModelSpec(dir string, c *config.Model, o *Options, log *slog.Logger) (*m
 	if err != nil {
 		return nil, err
 	}
-	spec := &modelSpec{path: path, settings: map[string]string{}, ranges: trt.Profile{}, axisRange: [3]int64{1, 64, 512}, queueLength: o.QueueLength, timeout: o.Timeout}
+	spec := &modelSpec{
+		path: path, hasConfig: proto.Size(c) > 0, settings: map[string]string{}, axisRange: [3]int64{1, 64, 512}, queueLength: o.QueueLength, timeout: o.Timeout,
+		ranges: trt.Profile{}, inputReshapes: map[string]reshape{}, outputReshapes: map[string]reshape{},
+	}
 	if !o.BuildInProcess {
 		// Builds in separate processes cannot crash one another, so they need not be sequential. parallelBuilds limits them.
 		spec.settings["build_in_child"], spec.settings["trt_force_sequential_engine_build"] = "1", "0"
@@ -87,13 +98,20 @@ func newModelSpec(dir string, c *config.Model, o *Options, log *slog.Logger) (*m
 	if name := filepath.Base(filepath.Dir(dir)); cmp.Or(c.GetName(), name) != name {
 		return nil, fmt.Errorf("config.pbtxt has the name %q, which is not that of its folder", c.GetName())
 	}
-	if err := errors.Join(spec.readBatching(c), spec.readGroups(c), spec.readParameters(c, log)); err != nil {
+	if err := errors.Join(spec.readTensors(c), spec.readBatching(c), spec.readGroups(c, log), spec.readParameters(c, log)); err != nil {
 		return nil, fmt.Errorf("config.pbtxt: %w", err)
 	}
 	return spec, nil
 }
 
+// modelFile returns the path of the model in a version's folder. An ensemble has none.
 func modelFile(dir string, c *config.Model) (string, error) {
+	if steps := c.GetEnsembleScheduling(); steps != nil || c.GetPlatform() == ensemblePlatform {
+		if steps == nil || cmp.Or(c.GetPlatform(), ensemblePlatform) != ensemblePlatform || c.GetBackend() != "" {
+			return "", errors.New(`config.pbtxt: an ensemble has ensemble_scheduling, the platform "ensemble" and no backend`)
+		}
+		return "", nil
+	}
 	files := []string{"model.plan", "model.onnx"}
 	for _, kind := range []string{c.GetBackend(), c.GetPlatform()} {
 		switch kind {
@@ -103,7 +121,7 @@ func modelFile(dir string, c *config.Model) (string, error) {
 		case "onnxruntime", "onnxruntime_onnx":
 			files = []string{"model.onnx"}
 		default:
-			return "", fmt.Errorf("config.pbtxt: this server does not support the platform or backend %q, only ONNX models and TensorRT plans", kind)
+			return "", fmt.Errorf("config.pbtxt: this server does not support the platform or backend %q, only ONNX models, TensorRT plans and ensembles of them", kind)
 		}
 	}
 	if name := c.GetDefaultModelFilename(); name != "" {
@@ -123,29 +141,19 @@ func modelFile(dir string, c *config.Model) (string, error) {
 	return "", fmt.Errorf("%s has no %s", dir, strings.Join(files, " or "))
 }
 
+func (spec *modelSpec) readTensors(c *config.Model) error {
+	var inputErr, outputErr error
+	spec.declaredInputs, inputErr = declarations("input", c.GetInput())
+	spec.declaredOutputs, outputErr = declarations("output", c.GetOutput())
+	return errors.Join(inputErr, outputErr)
+}
+
 func (spec *modelSpec) readBatching(c *config.Model) error {
 	b := c.GetDynamicBatching()
 	spec.maxBatchSize, spec.dynamicBatching = int(c.GetMaxBatchSize()), b != nil
-	// Declared dims leave out the batch axis only if there is a max_batch_size.
-	spec.inferBatchSize = c.MaxBatchSize == nil && len(c.GetInput())+len(c.GetOutput()) == 0
-	if spec.maxBatchSize < 0 || spec.dynamicBatching && spec.maxBatchSize == 0 && !spec.inferBatchSize {
-		return errors.New("max_batch_size may not be negative, and dynamic_batching needs it to be at least 1")
-	}
-	declare := func(name string, dt config.DataType, dims []int64) tensor.Info {
-		info := tensor.Info{Name: name}
-		if dims != nil {
-			info.Shape = slices.Concat(tensor.Shape{-1}[:min(spec.maxBatchSize, 1)], dims)
-		}
-		if dt != config.DataType_TYPE_INVALID {
-			info.DataType = typeOf(dt)
-		}
-		return info
-	}
-	for _, in := range c.GetInput() {
-		spec.inputs = append(spec.inputs, declare(in.GetName(), in.GetDataType(), in.GetDims()))
-	}
-	for _, out := range c.GetOutput() {
-		spec.outputs = append(spec.outputs, declare(out.GetName(), out.GetDataType(), out.GetDims()))
+	spec.inferBatchSize = spec.maxBatchSize == 0 && (c.MaxBatchSize == nil || spec.dynamicBatching)
+	if spec.maxBatchSize < 0 {
+		return errors.New("max_batch_size may not be negative")
 	}
 	for _, n := range slices.Compact(slices.Sorted(slices.Values(b.GetPreferredBatchSize()))) {
 		spec.batchSizes = append(spec.batchSizes, int(n))
@@ -166,27 +174,19 @@ func (spec *modelSpec) readBatching(c *config.Model) error {
 	return nil
 }
 
-func typeOf(declared config.DataType) tensor.DataType {
-	for dt := range tensor.TypeBFloat16 + 1 {
-		if configType(dt) == declared {
-			return dt
-		}
+func (spec *modelSpec) readGroups(c *config.Model, log *slog.Logger) error {
+	onCPU := func(g *config.InstanceGroup) bool { return g.GetKind() == config.InstanceGroup_KIND_CPU }
+	groups := slices.DeleteFunc(slices.Clone(c.GetInstanceGroup()), onCPU)
+	if len(groups) == 0 {
+		groups, spec.cpuOnly = c.GetInstanceGroup(), len(c.GetInstanceGroup()) > 0
+	} else if len(groups) < len(c.GetInstanceGroup()) {
+		log.Warn("config.pbtxt has an instance_group of KIND_CPU beside others, and it has no effect")
 	}
-	return 8 // ONNX's string, which has no tensor.DataType and so matches no input or output
-}
-
-func (spec *modelSpec) readGroups(c *config.Model) error {
-	for i, g := range c.GetInstanceGroup() {
-		cpu := g.GetKind() == config.InstanceGroup_KIND_CPU
-		switch {
-		case g.GetKind() == config.InstanceGroup_KIND_MODEL:
-			return errors.New("this server does not support an instance_group of KIND_MODEL")
-		case i > 0 && cpu != spec.cpuOnly:
-			return errors.New("this server does not support instance_group on both the CPU and GPUs")
-		case g.GetCount() < 0 || g.GetCount() > 1024:
+	for _, g := range groups {
+		if g.GetCount() < 0 || g.GetCount() > 1024 {
 			return fmt.Errorf("an instance_group has the count %d, which is not from 1 to 1024", g.GetCount())
 		}
-		spec.cpuOnly, spec.groups = cpu, append(spec.groups, instanceGroup{max(int(g.GetCount()), 1), g.GetGpus()})
+		spec.groups = append(spec.groups, instanceGroup{max(int(g.GetCount()), 1), g.GetGpus()})
 	}
 	return nil
 }
@@ -197,6 +197,9 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 		given["trt_cuda_graph_enable"] = "0" // They are otherwise used wherever they work.
 	}
 	for _, a := range c.GetOptimization().GetExecutionAccelerators().GetGpuExecutionAccelerator() {
+		if value, ok := a.GetParameters()["use_tf32"]; ok {
+			given["use_tf32"] = value
+		}
 		if a.GetName() == "cuda" && len(a.GetParameters()) == 0 {
 			given["fallback_gpu"] = "1"
 			continue
@@ -211,6 +214,8 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 				given["trt_"+strings.ToLower(value)+"_enable"] = "1"
 			case key == "precision_mode" && value == "FP32":
 				given["trt_fp16_enable"] = "0"
+			case key == "int8_calibration_table_name" || key == "int8_use_native_calibration_table":
+				given["trt_"+key] = value
 			case key == "max_workspace_size_bytes":
 				given["trt_max_workspace_size"] = value
 			default:
@@ -220,6 +225,10 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 	}
 	for key, value := range c.GetParameters() {
 		given[key] = value.GetStringValue()
+	}
+	if value, ok := given["use_tf32"]; ok { // ONNX Runtime's name for it
+		given["tf32"] = cmp.Or(given["tf32"], value)
+		delete(given, "use_tf32")
 	}
 	for key, value := range given {
 		err := new(session.Options).Set(key, value)

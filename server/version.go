@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/pool"
 	"github.com/puretrt/puretrt/server/inference"
@@ -35,7 +33,8 @@ type version struct {
 
 	*modelSpec
 	config    *config.Model // as it is served
-	pool      *pool.Pool
+	pool      *pool.Pool    // nil for an ensemble
+	ensemble  *ensemble
 	allocator *trt.Allocator // nil on the CPU
 	results   sync.Pool      // of tensor.Map
 	stats     statistics
@@ -54,16 +53,45 @@ func (v *version) open(c *config.Model) error {
 	if err != nil {
 		return err
 	}
-	if err := s.build(func(ctx context.Context) error { return v.prepare(ctx, log) }); err != nil {
+	if c.GetEnsembleScheduling() != nil {
+		err = v.openEnsemble(c)
+	} else {
+		err = s.build(func(ctx context.Context) error { return v.prepare(ctx, log) })
+	}
+	if err != nil {
 		return err
 	}
 	v.config = v.describe(c)
 	v.results.New = func() any { return tensor.Map{} }
-	log.Info("loaded", "on", v.where, "max_batch_size", v.maxBatchSize, "dynamic_batching", v.pool.Stats().MaxBatch > 1, "seconds", time.Since(began).Seconds())
-	if v.maxBatchSize > 1 && !v.dynamicBatching {
+	log.Info("loaded", "on", v.where, "max_batch_size", v.maxBatchSize, "dynamic_batching", v.poolStats().MaxBatch > 1, "seconds", time.Since(began).Seconds())
+	if v.maxBatchSize > 1 && !v.dynamicBatching && v.ensemble == nil {
 		log.Info("each request runs by itself: if no row's result depends on other rows, add dynamic_batching {} to config.pbtxt to join requests into batches")
 	}
 	return nil
+}
+
+func (v *version) openEnsemble(c *config.Model) (err error) {
+	v.ensemble, err = newEnsemble(v.model.server, v.modelSpec, c)
+	if err != nil {
+		return fmt.Errorf("config.pbtxt: %w", err)
+	}
+	return v.checkMembers()
+}
+
+// checkMembers returns why the version, if it is an ensemble, cannot serve with its members as they are now.
+func (v *version) checkMembers() error {
+	if v.ensemble == nil {
+		return nil
+	}
+	return v.ensemble.checkMembers()
+}
+
+// poolStats is empty for an ensemble, which has no queue of its own.
+func (v *version) poolStats() pool.Stats {
+	if v.pool == nil {
+		return pool.Stats{}
+	}
+	return v.pool.Stats()
 }
 
 // prepare completes the spec, and opens the pool.
@@ -102,6 +130,9 @@ func (v *version) openPool(ctx context.Context, log *slog.Logger) error {
 }
 
 func (v *version) close() (err error) {
+	if v.ensemble != nil {
+		return v.ensemble.close()
+	}
 	if v.pool != nil {
 		v.model.server.recordFatal(v.pool.Err())
 		err = v.pool.Close()
@@ -151,34 +182,4 @@ func protocolShape(info tensor.Info) tensor.Shape {
 		return tensor.Shape{-1}
 	}
 	return info.Shape
-}
-
-// describe completes a config with what was worked out from the model.
-func (v *version) describe(given *config.Model) *config.Model {
-	c := proto.CloneOf(given)
-	c.Name, c.Platform, c.Backend = v.model.name, "onnxruntime_onnx", "onnxruntime"
-	if v.isPlan {
-		c.Platform, c.Backend = "tensorrt_plan", "tensorrt"
-	}
-	c.MaxBatchSize, c.Input, c.Output = new(int32(v.maxBatchSize)), nil, nil
-	batch := min(v.maxBatchSize, 1)
-	for _, in := range v.inputs {
-		input := &config.Input{Name: in.Name, DataType: configType(in.DataType), Dims: protocolShape(in)[batch:]}
-		if i := slices.IndexFunc(given.GetInput(), func(g *config.Input) bool { return g.GetName() == in.Name }); i >= 0 {
-			input.Format = given.GetInput()[i].GetFormat()
-		}
-		c.Input = append(c.Input, input)
-	}
-	for _, out := range v.outputs {
-		output := &config.Output{Name: out.Name, DataType: configType(out.DataType), Dims: protocolShape(out)[batch:]}
-		if i := slices.IndexFunc(given.GetOutput(), func(g *config.Output) bool { return g.GetName() == out.Name }); i >= 0 {
-			output.LabelFilename = given.GetOutput()[i].GetLabelFilename()
-		}
-		c.Output = append(c.Output, output)
-	}
-	return c
-}
-
-func configType(dt tensor.DataType) config.DataType {
-	return config.DataType(config.DataType_value["TYPE_"+wire.TypeName(dt)])
 }

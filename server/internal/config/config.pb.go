@@ -207,7 +207,7 @@ func (x InstanceGroup_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use InstanceGroup_Kind.Descriptor instead.
 func (InstanceGroup_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{8, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type QueuePolicy_TimeoutAction int32
@@ -253,7 +253,7 @@ func (x QueuePolicy_TimeoutAction) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use QueuePolicy_TimeoutAction.Descriptor instead.
 func (QueuePolicy_TimeoutAction) EnumDescriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{10, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type Optimization_Priority int32
@@ -302,7 +302,7 @@ func (x Optimization_Priority) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Optimization_Priority.Descriptor instead.
 func (Optimization_Priority) EnumDescriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type Model struct {
@@ -321,7 +321,7 @@ type Model struct {
 	Optimization           *Optimization          `protobuf:"bytes,12,opt,name=optimization,proto3" json:"optimization,omitempty"`
 	SequenceBatching       *Refused               `protobuf:"bytes,13,opt,name=sequence_batching,json=sequenceBatching,proto3" json:"sequence_batching,omitempty"`
 	Parameters             map[string]*Parameter  `protobuf:"bytes,14,rep,name=parameters,proto3" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	EnsembleScheduling     *Refused               `protobuf:"bytes,15,opt,name=ensemble_scheduling,json=ensembleScheduling,proto3" json:"ensemble_scheduling,omitempty"`
+	EnsembleScheduling     *Ensemble              `protobuf:"bytes,15,opt,name=ensemble_scheduling,json=ensembleScheduling,proto3" json:"ensemble_scheduling,omitempty"`
 	ModelWarmup            []*Warmup              `protobuf:"bytes,16,rep,name=model_warmup,json=modelWarmup,proto3" json:"model_warmup,omitempty"`
 	Backend                string                 `protobuf:"bytes,17,opt,name=backend,proto3" json:"backend,omitempty"`
 	ModelOperations        *Refused               `protobuf:"bytes,18,opt,name=model_operations,json=modelOperations,proto3" json:"model_operations,omitempty"`
@@ -331,6 +331,7 @@ type Model struct {
 	ModelRepositoryAgents  *Refused               `protobuf:"bytes,23,opt,name=model_repository_agents,json=modelRepositoryAgents,proto3" json:"model_repository_agents,omitempty"`
 	ResponseCache          *Switch                `protobuf:"bytes,24,opt,name=response_cache,json=responseCache,proto3" json:"response_cache,omitempty"`
 	Runtime                string                 `protobuf:"bytes,25,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	ModelMetrics           *Metrics               `protobuf:"bytes,26,opt,name=model_metrics,json=modelMetrics,proto3" json:"model_metrics,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
 }
@@ -463,7 +464,7 @@ func (x *Model) GetParameters() map[string]*Parameter {
 	return nil
 }
 
-func (x *Model) GetEnsembleScheduling() *Refused {
+func (x *Model) GetEnsembleScheduling() *Ensemble {
 	if x != nil {
 		return x.EnsembleScheduling
 	}
@@ -531,6 +532,13 @@ func (x *Model) GetRuntime() string {
 		return x.Runtime
 	}
 	return ""
+}
+
+func (x *Model) GetModelMetrics() *Metrics {
+	if x != nil {
+		return x.ModelMetrics
+	}
+	return nil
 }
 
 // Stands for a setting that the server cannot serve a model without.
@@ -708,7 +716,7 @@ type Input struct {
 	DataType            DataType               `protobuf:"varint,2,opt,name=data_type,json=dataType,proto3,enum=puretrt.server.config.DataType" json:"data_type,omitempty"`
 	Format              Input_Format           `protobuf:"varint,3,opt,name=format,proto3,enum=puretrt.server.config.Input_Format" json:"format,omitempty"`
 	Dims                []int64                `protobuf:"varint,4,rep,packed,name=dims,proto3" json:"dims,omitempty"`
-	Reshape             *Refused               `protobuf:"bytes,5,opt,name=reshape,proto3" json:"reshape,omitempty"`
+	Reshape             *Reshape               `protobuf:"bytes,5,opt,name=reshape,proto3" json:"reshape,omitempty"`
 	IsShapeTensor       bool                   `protobuf:"varint,6,opt,name=is_shape_tensor,json=isShapeTensor,proto3" json:"is_shape_tensor,omitempty"`
 	AllowRaggedBatch    bool                   `protobuf:"varint,7,opt,name=allow_ragged_batch,json=allowRaggedBatch,proto3" json:"allow_ragged_batch,omitempty"`
 	Optional            bool                   `protobuf:"varint,8,opt,name=optional,proto3" json:"optional,omitempty"`
@@ -775,7 +783,7 @@ func (x *Input) GetDims() []int64 {
 	return nil
 }
 
-func (x *Input) GetReshape() *Refused {
+func (x *Input) GetReshape() *Reshape {
 	if x != nil {
 		return x.Reshape
 	}
@@ -816,7 +824,7 @@ type Output struct {
 	DataType            DataType               `protobuf:"varint,2,opt,name=data_type,json=dataType,proto3,enum=puretrt.server.config.DataType" json:"data_type,omitempty"`
 	Dims                []int64                `protobuf:"varint,3,rep,packed,name=dims,proto3" json:"dims,omitempty"`
 	LabelFilename       string                 `protobuf:"bytes,4,opt,name=label_filename,json=labelFilename,proto3" json:"label_filename,omitempty"`
-	Reshape             *Refused               `protobuf:"bytes,5,opt,name=reshape,proto3" json:"reshape,omitempty"`
+	Reshape             *Reshape               `protobuf:"bytes,5,opt,name=reshape,proto3" json:"reshape,omitempty"`
 	IsShapeTensor       bool                   `protobuf:"varint,6,opt,name=is_shape_tensor,json=isShapeTensor,proto3" json:"is_shape_tensor,omitempty"`
 	IsNonLinearFormatIo bool                   `protobuf:"varint,7,opt,name=is_non_linear_format_io,json=isNonLinearFormatIo,proto3" json:"is_non_linear_format_io,omitempty"`
 	unknownFields       protoimpl.UnknownFields
@@ -881,7 +889,7 @@ func (x *Output) GetLabelFilename() string {
 	return ""
 }
 
-func (x *Output) GetReshape() *Refused {
+func (x *Output) GetReshape() *Reshape {
 	if x != nil {
 		return x.Reshape
 	}
@@ -902,6 +910,198 @@ func (x *Output) GetIsNonLinearFormatIo() bool {
 	return false
 }
 
+type Reshape struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shape         []int64                `protobuf:"varint,1,rep,packed,name=shape,proto3" json:"shape,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reshape) Reset() {
+	*x = Reshape{}
+	mi := &file_internal_config_config_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reshape) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reshape) ProtoMessage() {}
+
+func (x *Reshape) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
+func (*Reshape) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Reshape) GetShape() []int64 {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+type Ensemble struct {
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	Step                []*Ensemble_Step       `protobuf:"bytes,1,rep,name=step,proto3" json:"step,omitempty"`
+	MaxInflightRequests uint32                 `protobuf:"varint,2,opt,name=max_inflight_requests,json=maxInflightRequests,proto3" json:"max_inflight_requests,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *Ensemble) Reset() {
+	*x = Ensemble{}
+	mi := &file_internal_config_config_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ensemble) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ensemble) ProtoMessage() {}
+
+func (x *Ensemble) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ensemble.ProtoReflect.Descriptor instead.
+func (*Ensemble) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Ensemble) GetStep() []*Ensemble_Step {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *Ensemble) GetMaxInflightRequests() uint32 {
+	if x != nil {
+		return x.MaxInflightRequests
+	}
+	return 0
+}
+
+type RateLimiter struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Resources     []*RateLimiter_Resource `protobuf:"bytes,1,rep,name=resources,proto3" json:"resources,omitempty"`
+	Priority      uint32                  `protobuf:"varint,2,opt,name=priority,proto3" json:"priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RateLimiter) Reset() {
+	*x = RateLimiter{}
+	mi := &file_internal_config_config_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RateLimiter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RateLimiter) ProtoMessage() {}
+
+func (x *RateLimiter) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RateLimiter.ProtoReflect.Descriptor instead.
+func (*RateLimiter) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RateLimiter) GetResources() []*RateLimiter_Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *RateLimiter) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+type Metrics struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MetricControl []*Metrics_Control     `protobuf:"bytes,1,rep,name=metric_control,json=metricControl,proto3" json:"metric_control,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Metrics) Reset() {
+	*x = Metrics{}
+	mi := &file_internal_config_config_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics) ProtoMessage() {}
+
+func (x *Metrics) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics.ProtoReflect.Descriptor instead.
+func (*Metrics) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Metrics) GetMetricControl() []*Metrics_Control {
+	if x != nil {
+		return x.MetricControl
+	}
+	return nil
+}
+
 type VersionPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to PolicyChoice:
@@ -916,7 +1116,7 @@ type VersionPolicy struct {
 
 func (x *VersionPolicy) Reset() {
 	*x = VersionPolicy{}
-	mi := &file_internal_config_config_proto_msgTypes[7]
+	mi := &file_internal_config_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1128,7 @@ func (x *VersionPolicy) String() string {
 func (*VersionPolicy) ProtoMessage() {}
 
 func (x *VersionPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[7]
+	mi := &file_internal_config_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1141,7 @@ func (x *VersionPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionPolicy.ProtoReflect.Descriptor instead.
 func (*VersionPolicy) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{7}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *VersionPolicy) GetPolicyChoice() isVersionPolicy_PolicyChoice {
@@ -1007,7 +1207,7 @@ type InstanceGroup struct {
 	Gpus             []int32                `protobuf:"varint,3,rep,packed,name=gpus,proto3" json:"gpus,omitempty"`
 	Kind             InstanceGroup_Kind     `protobuf:"varint,4,opt,name=kind,proto3,enum=puretrt.server.config.InstanceGroup_Kind" json:"kind,omitempty"`
 	Profile          []string               `protobuf:"bytes,5,rep,name=profile,proto3" json:"profile,omitempty"`
-	RateLimiter      *Refused               `protobuf:"bytes,6,opt,name=rate_limiter,json=rateLimiter,proto3" json:"rate_limiter,omitempty"`
+	RateLimiter      *RateLimiter           `protobuf:"bytes,6,opt,name=rate_limiter,json=rateLimiter,proto3" json:"rate_limiter,omitempty"`
 	Passive          bool                   `protobuf:"varint,7,opt,name=passive,proto3" json:"passive,omitempty"`
 	SecondaryDevices []*Refused             `protobuf:"bytes,8,rep,name=secondary_devices,json=secondaryDevices,proto3" json:"secondary_devices,omitempty"`
 	HostPolicy       string                 `protobuf:"bytes,9,opt,name=host_policy,json=hostPolicy,proto3" json:"host_policy,omitempty"`
@@ -1017,7 +1217,7 @@ type InstanceGroup struct {
 
 func (x *InstanceGroup) Reset() {
 	*x = InstanceGroup{}
-	mi := &file_internal_config_config_proto_msgTypes[8]
+	mi := &file_internal_config_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1229,7 @@ func (x *InstanceGroup) String() string {
 func (*InstanceGroup) ProtoMessage() {}
 
 func (x *InstanceGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[8]
+	mi := &file_internal_config_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1242,7 @@ func (x *InstanceGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceGroup.ProtoReflect.Descriptor instead.
 func (*InstanceGroup) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{8}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *InstanceGroup) GetName() string {
@@ -1080,7 +1280,7 @@ func (x *InstanceGroup) GetProfile() []string {
 	return nil
 }
 
-func (x *InstanceGroup) GetRateLimiter() *Refused {
+func (x *InstanceGroup) GetRateLimiter() *RateLimiter {
 	if x != nil {
 		return x.RateLimiter
 	}
@@ -1123,7 +1323,7 @@ type DynamicBatching struct {
 
 func (x *DynamicBatching) Reset() {
 	*x = DynamicBatching{}
-	mi := &file_internal_config_config_proto_msgTypes[9]
+	mi := &file_internal_config_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1335,7 @@ func (x *DynamicBatching) String() string {
 func (*DynamicBatching) ProtoMessage() {}
 
 func (x *DynamicBatching) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[9]
+	mi := &file_internal_config_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1348,7 @@ func (x *DynamicBatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DynamicBatching.ProtoReflect.Descriptor instead.
 func (*DynamicBatching) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{9}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DynamicBatching) GetPreferredBatchSize() []int32 {
@@ -1212,7 +1412,7 @@ type QueuePolicy struct {
 
 func (x *QueuePolicy) Reset() {
 	*x = QueuePolicy{}
-	mi := &file_internal_config_config_proto_msgTypes[10]
+	mi := &file_internal_config_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1424,7 @@ func (x *QueuePolicy) String() string {
 func (*QueuePolicy) ProtoMessage() {}
 
 func (x *QueuePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[10]
+	mi := &file_internal_config_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1437,7 @@ func (x *QueuePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuePolicy.ProtoReflect.Descriptor instead.
 func (*QueuePolicy) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{10}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *QueuePolicy) GetTimeoutAction() QueuePolicy_TimeoutAction {
@@ -1284,7 +1484,7 @@ type Optimization struct {
 
 func (x *Optimization) Reset() {
 	*x = Optimization{}
-	mi := &file_internal_config_config_proto_msgTypes[11]
+	mi := &file_internal_config_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1496,7 @@ func (x *Optimization) String() string {
 func (*Optimization) ProtoMessage() {}
 
 func (x *Optimization) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[11]
+	mi := &file_internal_config_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1509,7 @@ func (x *Optimization) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization.ProtoReflect.Descriptor instead.
 func (*Optimization) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Optimization) GetGraph() *Optimization_Graph {
@@ -1380,7 +1580,7 @@ type Warmup struct {
 
 func (x *Warmup) Reset() {
 	*x = Warmup{}
-	mi := &file_internal_config_config_proto_msgTypes[12]
+	mi := &file_internal_config_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1592,7 @@ func (x *Warmup) String() string {
 func (*Warmup) ProtoMessage() {}
 
 func (x *Warmup) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[12]
+	mi := &file_internal_config_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1605,7 @@ func (x *Warmup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warmup.ProtoReflect.Descriptor instead.
 func (*Warmup) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{12}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Warmup) GetName() string {
@@ -1436,6 +1636,282 @@ func (x *Warmup) GetCount() uint32 {
 	return 0
 }
 
+type Ensemble_Step struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	ModelName      string                 `protobuf:"bytes,1,opt,name=model_name,json=modelName,proto3" json:"model_name,omitempty"`
+	ModelVersion   *int64                 `protobuf:"varint,2,opt,name=model_version,json=modelVersion,proto3,oneof" json:"model_version,omitempty"`
+	InputMap       map[string]string      `protobuf:"bytes,3,rep,name=input_map,json=inputMap,proto3" json:"input_map,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	OutputMap      map[string]string      `protobuf:"bytes,4,rep,name=output_map,json=outputMap,proto3" json:"output_map,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ModelNamespace string                 `protobuf:"bytes,5,opt,name=model_namespace,json=modelNamespace,proto3" json:"model_namespace,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Ensemble_Step) Reset() {
+	*x = Ensemble_Step{}
+	mi := &file_internal_config_config_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ensemble_Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ensemble_Step) ProtoMessage() {}
+
+func (x *Ensemble_Step) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ensemble_Step.ProtoReflect.Descriptor instead.
+func (*Ensemble_Step) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Ensemble_Step) GetModelName() string {
+	if x != nil {
+		return x.ModelName
+	}
+	return ""
+}
+
+func (x *Ensemble_Step) GetModelVersion() int64 {
+	if x != nil && x.ModelVersion != nil {
+		return *x.ModelVersion
+	}
+	return 0
+}
+
+func (x *Ensemble_Step) GetInputMap() map[string]string {
+	if x != nil {
+		return x.InputMap
+	}
+	return nil
+}
+
+func (x *Ensemble_Step) GetOutputMap() map[string]string {
+	if x != nil {
+		return x.OutputMap
+	}
+	return nil
+}
+
+func (x *Ensemble_Step) GetModelNamespace() string {
+	if x != nil {
+		return x.ModelNamespace
+	}
+	return ""
+}
+
+type RateLimiter_Resource struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Global        bool                   `protobuf:"varint,2,opt,name=global,proto3" json:"global,omitempty"`
+	Count         uint32                 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RateLimiter_Resource) Reset() {
+	*x = RateLimiter_Resource{}
+	mi := &file_internal_config_config_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RateLimiter_Resource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RateLimiter_Resource) ProtoMessage() {}
+
+func (x *RateLimiter_Resource) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RateLimiter_Resource.ProtoReflect.Descriptor instead.
+func (*RateLimiter_Resource) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{9, 0}
+}
+
+func (x *RateLimiter_Resource) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RateLimiter_Resource) GetGlobal() bool {
+	if x != nil {
+		return x.Global
+	}
+	return false
+}
+
+func (x *RateLimiter_Resource) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type Metrics_Identifier struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Family        string                 `protobuf:"bytes,1,opt,name=family,proto3" json:"family,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Metrics_Identifier) Reset() {
+	*x = Metrics_Identifier{}
+	mi := &file_internal_config_config_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics_Identifier) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics_Identifier) ProtoMessage() {}
+
+func (x *Metrics_Identifier) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics_Identifier.ProtoReflect.Descriptor instead.
+func (*Metrics_Identifier) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{10, 0}
+}
+
+func (x *Metrics_Identifier) GetFamily() string {
+	if x != nil {
+		return x.Family
+	}
+	return ""
+}
+
+type Metrics_Histogram struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Buckets       []float64              `protobuf:"fixed64,1,rep,packed,name=buckets,proto3" json:"buckets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Metrics_Histogram) Reset() {
+	*x = Metrics_Histogram{}
+	mi := &file_internal_config_config_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics_Histogram) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics_Histogram) ProtoMessage() {}
+
+func (x *Metrics_Histogram) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics_Histogram.ProtoReflect.Descriptor instead.
+func (*Metrics_Histogram) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{10, 1}
+}
+
+func (x *Metrics_Histogram) GetBuckets() []float64 {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
+type Metrics_Control struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	MetricIdentifier *Metrics_Identifier    `protobuf:"bytes,1,opt,name=metric_identifier,json=metricIdentifier,proto3" json:"metric_identifier,omitempty"`
+	HistogramOptions *Metrics_Histogram     `protobuf:"bytes,2,opt,name=histogram_options,json=histogramOptions,proto3" json:"histogram_options,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Metrics_Control) Reset() {
+	*x = Metrics_Control{}
+	mi := &file_internal_config_config_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Metrics_Control) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Metrics_Control) ProtoMessage() {}
+
+func (x *Metrics_Control) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_config_config_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Metrics_Control.ProtoReflect.Descriptor instead.
+func (*Metrics_Control) Descriptor() ([]byte, []int) {
+	return file_internal_config_config_proto_rawDescGZIP(), []int{10, 2}
+}
+
+func (x *Metrics_Control) GetMetricIdentifier() *Metrics_Identifier {
+	if x != nil {
+		return x.MetricIdentifier
+	}
+	return nil
+}
+
+func (x *Metrics_Control) GetHistogramOptions() *Metrics_Histogram {
+	if x != nil {
+		return x.HistogramOptions
+	}
+	return nil
+}
+
 type VersionPolicy_Latest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NumVersions   uint32                 `protobuf:"varint,1,opt,name=num_versions,json=numVersions,proto3" json:"num_versions,omitempty"`
@@ -1445,7 +1921,7 @@ type VersionPolicy_Latest struct {
 
 func (x *VersionPolicy_Latest) Reset() {
 	*x = VersionPolicy_Latest{}
-	mi := &file_internal_config_config_proto_msgTypes[16]
+	mi := &file_internal_config_config_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1457,7 +1933,7 @@ func (x *VersionPolicy_Latest) String() string {
 func (*VersionPolicy_Latest) ProtoMessage() {}
 
 func (x *VersionPolicy_Latest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[16]
+	mi := &file_internal_config_config_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1470,7 +1946,7 @@ func (x *VersionPolicy_Latest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionPolicy_Latest.ProtoReflect.Descriptor instead.
 func (*VersionPolicy_Latest) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{7, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *VersionPolicy_Latest) GetNumVersions() uint32 {
@@ -1488,7 +1964,7 @@ type VersionPolicy_All struct {
 
 func (x *VersionPolicy_All) Reset() {
 	*x = VersionPolicy_All{}
-	mi := &file_internal_config_config_proto_msgTypes[17]
+	mi := &file_internal_config_config_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1500,7 +1976,7 @@ func (x *VersionPolicy_All) String() string {
 func (*VersionPolicy_All) ProtoMessage() {}
 
 func (x *VersionPolicy_All) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[17]
+	mi := &file_internal_config_config_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1513,7 +1989,7 @@ func (x *VersionPolicy_All) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionPolicy_All.ProtoReflect.Descriptor instead.
 func (*VersionPolicy_All) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{7, 1}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 1}
 }
 
 type VersionPolicy_Specific struct {
@@ -1525,7 +2001,7 @@ type VersionPolicy_Specific struct {
 
 func (x *VersionPolicy_Specific) Reset() {
 	*x = VersionPolicy_Specific{}
-	mi := &file_internal_config_config_proto_msgTypes[18]
+	mi := &file_internal_config_config_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +2013,7 @@ func (x *VersionPolicy_Specific) String() string {
 func (*VersionPolicy_Specific) ProtoMessage() {}
 
 func (x *VersionPolicy_Specific) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[18]
+	mi := &file_internal_config_config_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +2026,7 @@ func (x *VersionPolicy_Specific) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VersionPolicy_Specific.ProtoReflect.Descriptor instead.
 func (*VersionPolicy_Specific) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{7, 2}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 2}
 }
 
 func (x *VersionPolicy_Specific) GetVersions() []int64 {
@@ -1569,7 +2045,7 @@ type Optimization_Graph struct {
 
 func (x *Optimization_Graph) Reset() {
 	*x = Optimization_Graph{}
-	mi := &file_internal_config_config_proto_msgTypes[20]
+	mi := &file_internal_config_config_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +2057,7 @@ func (x *Optimization_Graph) String() string {
 func (*Optimization_Graph) ProtoMessage() {}
 
 func (x *Optimization_Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[20]
+	mi := &file_internal_config_config_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +2070,7 @@ func (x *Optimization_Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_Graph.ProtoReflect.Descriptor instead.
 func (*Optimization_Graph) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *Optimization_Graph) GetLevel() int32 {
@@ -1613,7 +2089,7 @@ type Optimization_Shape struct {
 
 func (x *Optimization_Shape) Reset() {
 	*x = Optimization_Shape{}
-	mi := &file_internal_config_config_proto_msgTypes[21]
+	mi := &file_internal_config_config_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +2101,7 @@ func (x *Optimization_Shape) String() string {
 func (*Optimization_Shape) ProtoMessage() {}
 
 func (x *Optimization_Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[21]
+	mi := &file_internal_config_config_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +2114,7 @@ func (x *Optimization_Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_Shape.ProtoReflect.Descriptor instead.
 func (*Optimization_Shape) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 1}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 1}
 }
 
 func (x *Optimization_Shape) GetDim() []int64 {
@@ -1659,7 +2135,7 @@ type Optimization_GraphSpec struct {
 
 func (x *Optimization_GraphSpec) Reset() {
 	*x = Optimization_GraphSpec{}
-	mi := &file_internal_config_config_proto_msgTypes[22]
+	mi := &file_internal_config_config_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +2147,7 @@ func (x *Optimization_GraphSpec) String() string {
 func (*Optimization_GraphSpec) ProtoMessage() {}
 
 func (x *Optimization_GraphSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[22]
+	mi := &file_internal_config_config_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,7 +2160,7 @@ func (x *Optimization_GraphSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_GraphSpec.ProtoReflect.Descriptor instead.
 func (*Optimization_GraphSpec) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 2}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 2}
 }
 
 func (x *Optimization_GraphSpec) GetBatchSize() int32 {
@@ -1720,7 +2196,7 @@ type Optimization_Cuda struct {
 
 func (x *Optimization_Cuda) Reset() {
 	*x = Optimization_Cuda{}
-	mi := &file_internal_config_config_proto_msgTypes[23]
+	mi := &file_internal_config_config_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +2208,7 @@ func (x *Optimization_Cuda) String() string {
 func (*Optimization_Cuda) ProtoMessage() {}
 
 func (x *Optimization_Cuda) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[23]
+	mi := &file_internal_config_config_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2221,7 @@ func (x *Optimization_Cuda) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_Cuda.ProtoReflect.Descriptor instead.
 func (*Optimization_Cuda) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 3}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 3}
 }
 
 func (x *Optimization_Cuda) GetGraphs() bool {
@@ -1786,7 +2262,7 @@ type Optimization_Accelerator struct {
 
 func (x *Optimization_Accelerator) Reset() {
 	*x = Optimization_Accelerator{}
-	mi := &file_internal_config_config_proto_msgTypes[24]
+	mi := &file_internal_config_config_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +2274,7 @@ func (x *Optimization_Accelerator) String() string {
 func (*Optimization_Accelerator) ProtoMessage() {}
 
 func (x *Optimization_Accelerator) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[24]
+	mi := &file_internal_config_config_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +2287,7 @@ func (x *Optimization_Accelerator) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_Accelerator.ProtoReflect.Descriptor instead.
 func (*Optimization_Accelerator) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 4}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 4}
 }
 
 func (x *Optimization_Accelerator) GetName() string {
@@ -1838,7 +2314,7 @@ type Optimization_Accelerators struct {
 
 func (x *Optimization_Accelerators) Reset() {
 	*x = Optimization_Accelerators{}
-	mi := &file_internal_config_config_proto_msgTypes[25]
+	mi := &file_internal_config_config_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +2326,7 @@ func (x *Optimization_Accelerators) String() string {
 func (*Optimization_Accelerators) ProtoMessage() {}
 
 func (x *Optimization_Accelerators) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[25]
+	mi := &file_internal_config_config_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +2339,7 @@ func (x *Optimization_Accelerators) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Optimization_Accelerators.ProtoReflect.Descriptor instead.
 func (*Optimization_Accelerators) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{11, 5}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{15, 5}
 }
 
 func (x *Optimization_Accelerators) GetGpuExecutionAccelerator() []*Optimization_Accelerator {
@@ -1893,7 +2369,7 @@ type Warmup_Input struct {
 
 func (x *Warmup_Input) Reset() {
 	*x = Warmup_Input{}
-	mi := &file_internal_config_config_proto_msgTypes[28]
+	mi := &file_internal_config_config_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2381,7 @@ func (x *Warmup_Input) String() string {
 func (*Warmup_Input) ProtoMessage() {}
 
 func (x *Warmup_Input) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_config_config_proto_msgTypes[28]
+	mi := &file_internal_config_config_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2394,7 @@ func (x *Warmup_Input) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warmup_Input.ProtoReflect.Descriptor instead.
 func (*Warmup_Input) Descriptor() ([]byte, []int) {
-	return file_internal_config_config_proto_rawDescGZIP(), []int{12, 0}
+	return file_internal_config_config_proto_rawDescGZIP(), []int{16, 0}
 }
 
 func (x *Warmup_Input) GetDataType() DataType {
@@ -1960,7 +2436,7 @@ var File_internal_config_config_proto protoreflect.FileDescriptor
 
 const file_internal_config_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/config/config.proto\x12\x15puretrt.server.config\"\x95\x0e\n" +
+	"\x1cinternal/config/config.proto\x12\x15puretrt.server.config\"\xdb\x0e\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12K\n" +
@@ -1979,8 +2455,8 @@ const file_internal_config_config_proto_rawDesc = "" +
 	"\x11sequence_batching\x18\r \x01(\v2\x1e.puretrt.server.config.RefusedR\x10sequenceBatching\x12L\n" +
 	"\n" +
 	"parameters\x18\x0e \x03(\v2,.puretrt.server.config.Model.ParametersEntryR\n" +
-	"parameters\x12O\n" +
-	"\x13ensemble_scheduling\x18\x0f \x01(\v2\x1e.puretrt.server.config.RefusedR\x12ensembleScheduling\x12@\n" +
+	"parameters\x12P\n" +
+	"\x13ensemble_scheduling\x18\x0f \x01(\v2\x1f.puretrt.server.config.EnsembleR\x12ensembleScheduling\x12@\n" +
 	"\fmodel_warmup\x18\x10 \x03(\v2\x1d.puretrt.server.config.WarmupR\vmodelWarmup\x12\x18\n" +
 	"\abackend\x18\x11 \x01(\tR\abackend\x12I\n" +
 	"\x10model_operations\x18\x12 \x01(\v2\x1e.puretrt.server.config.RefusedR\x0fmodelOperations\x12b\n" +
@@ -1990,7 +2466,8 @@ const file_internal_config_config_proto_rawDesc = "" +
 	"\fbatch_output\x18\x15 \x03(\v2\x1e.puretrt.server.config.RefusedR\vbatchOutput\x12V\n" +
 	"\x17model_repository_agents\x18\x17 \x01(\v2\x1e.puretrt.server.config.RefusedR\x15modelRepositoryAgents\x12D\n" +
 	"\x0eresponse_cache\x18\x18 \x01(\v2\x1d.puretrt.server.config.SwitchR\rresponseCache\x12\x18\n" +
-	"\aruntime\x18\x19 \x01(\tR\aruntime\x1aC\n" +
+	"\aruntime\x18\x19 \x01(\tR\aruntime\x12C\n" +
+	"\rmodel_metrics\x18\x1a \x01(\v2\x1e.puretrt.server.config.MetricsR\fmodelMetrics\x1aC\n" +
 	"\x15CcModelFilenamesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
@@ -2013,7 +2490,7 @@ const file_internal_config_config_proto_rawDesc = "" +
 	"\tdata_type\x18\x02 \x01(\x0e2\x1f.puretrt.server.config.DataTypeR\bdataType\x12;\n" +
 	"\x06format\x18\x03 \x01(\x0e2#.puretrt.server.config.Input.FormatR\x06format\x12\x12\n" +
 	"\x04dims\x18\x04 \x03(\x03R\x04dims\x128\n" +
-	"\areshape\x18\x05 \x01(\v2\x1e.puretrt.server.config.RefusedR\areshape\x12&\n" +
+	"\areshape\x18\x05 \x01(\v2\x1e.puretrt.server.config.ReshapeR\areshape\x12&\n" +
 	"\x0fis_shape_tensor\x18\x06 \x01(\bR\risShapeTensor\x12,\n" +
 	"\x12allow_ragged_batch\x18\a \x01(\bR\x10allowRaggedBatch\x12\x1a\n" +
 	"\boptional\x18\b \x01(\bR\boptional\x124\n" +
@@ -2027,9 +2504,46 @@ const file_internal_config_config_proto_rawDesc = "" +
 	"\tdata_type\x18\x02 \x01(\x0e2\x1f.puretrt.server.config.DataTypeR\bdataType\x12\x12\n" +
 	"\x04dims\x18\x03 \x03(\x03R\x04dims\x12%\n" +
 	"\x0elabel_filename\x18\x04 \x01(\tR\rlabelFilename\x128\n" +
-	"\areshape\x18\x05 \x01(\v2\x1e.puretrt.server.config.RefusedR\areshape\x12&\n" +
+	"\areshape\x18\x05 \x01(\v2\x1e.puretrt.server.config.ReshapeR\areshape\x12&\n" +
 	"\x0fis_shape_tensor\x18\x06 \x01(\bR\risShapeTensor\x124\n" +
-	"\x17is_non_linear_format_io\x18\a \x01(\bR\x13isNonLinearFormatIo\"\xce\x02\n" +
+	"\x17is_non_linear_format_io\x18\a \x01(\bR\x13isNonLinearFormatIo\"\x1f\n" +
+	"\aReshape\x12\x14\n" +
+	"\x05shape\x18\x01 \x03(\x03R\x05shape\"\xa5\x04\n" +
+	"\bEnsemble\x128\n" +
+	"\x04step\x18\x01 \x03(\v2$.puretrt.server.config.Ensemble.StepR\x04step\x122\n" +
+	"\x15max_inflight_requests\x18\x02 \x01(\rR\x13maxInflightRequests\x1a\xaa\x03\n" +
+	"\x04Step\x12\x1d\n" +
+	"\n" +
+	"model_name\x18\x01 \x01(\tR\tmodelName\x12(\n" +
+	"\rmodel_version\x18\x02 \x01(\x03H\x00R\fmodelVersion\x88\x01\x01\x12O\n" +
+	"\tinput_map\x18\x03 \x03(\v22.puretrt.server.config.Ensemble.Step.InputMapEntryR\binputMap\x12R\n" +
+	"\n" +
+	"output_map\x18\x04 \x03(\v23.puretrt.server.config.Ensemble.Step.OutputMapEntryR\toutputMap\x12'\n" +
+	"\x0fmodel_namespace\x18\x05 \x01(\tR\x0emodelNamespace\x1a;\n" +
+	"\rInputMapEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eOutputMapEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
+	"\x0e_model_version\"\xc2\x01\n" +
+	"\vRateLimiter\x12I\n" +
+	"\tresources\x18\x01 \x03(\v2+.puretrt.server.config.RateLimiter.ResourceR\tresources\x12\x1a\n" +
+	"\bpriority\x18\x02 \x01(\rR\bpriority\x1aL\n" +
+	"\bResource\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06global\x18\x02 \x01(\bR\x06global\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\rR\x05count\"\xe0\x02\n" +
+	"\aMetrics\x12M\n" +
+	"\x0emetric_control\x18\x01 \x03(\v2&.puretrt.server.config.Metrics.ControlR\rmetricControl\x1a$\n" +
+	"\n" +
+	"Identifier\x12\x16\n" +
+	"\x06family\x18\x01 \x01(\tR\x06family\x1a%\n" +
+	"\tHistogram\x12\x18\n" +
+	"\abuckets\x18\x01 \x03(\x01R\abuckets\x1a\xb8\x01\n" +
+	"\aControl\x12V\n" +
+	"\x11metric_identifier\x18\x01 \x01(\v2).puretrt.server.config.Metrics.IdentifierR\x10metricIdentifier\x12U\n" +
+	"\x11histogram_options\x18\x02 \x01(\v2(.puretrt.server.config.Metrics.HistogramR\x10histogramOptions\"\xce\x02\n" +
 	"\rVersionPolicy\x12E\n" +
 	"\x06latest\x18\x01 \x01(\v2+.puretrt.server.config.VersionPolicy.LatestH\x00R\x06latest\x12<\n" +
 	"\x03all\x18\x02 \x01(\v2(.puretrt.server.config.VersionPolicy.AllH\x00R\x03all\x12K\n" +
@@ -2039,14 +2553,14 @@ const file_internal_config_config_proto_rawDesc = "" +
 	"\x03All\x1a&\n" +
 	"\bSpecific\x12\x1a\n" +
 	"\bversions\x18\x01 \x03(\x03R\bversionsB\x0f\n" +
-	"\rpolicy_choice\"\xb4\x03\n" +
+	"\rpolicy_choice\"\xb8\x03\n" +
 	"\rInstanceGroup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\x05R\x04gpus\x12=\n" +
 	"\x04kind\x18\x04 \x01(\x0e2).puretrt.server.config.InstanceGroup.KindR\x04kind\x12\x18\n" +
-	"\aprofile\x18\x05 \x03(\tR\aprofile\x12A\n" +
-	"\frate_limiter\x18\x06 \x01(\v2\x1e.puretrt.server.config.RefusedR\vrateLimiter\x12\x18\n" +
+	"\aprofile\x18\x05 \x03(\tR\aprofile\x12E\n" +
+	"\frate_limiter\x18\x06 \x01(\v2\".puretrt.server.config.RateLimiterR\vrateLimiter\x12\x18\n" +
 	"\apassive\x18\a \x01(\bR\apassive\x12K\n" +
 	"\x11secondary_devices\x18\b \x03(\v2\x1e.puretrt.server.config.RefusedR\x10secondaryDevices\x12\x1f\n" +
 	"\vhost_policy\x18\t \x01(\tR\n" +
@@ -2173,7 +2687,7 @@ func file_internal_config_config_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_config_config_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_internal_config_config_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_internal_config_config_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_internal_config_config_proto_goTypes = []any{
 	(DataType)(0),                     // 0: puretrt.server.config.DataType
 	(Input_Format)(0),                 // 1: puretrt.server.config.Input.Format
@@ -2187,86 +2701,105 @@ var file_internal_config_config_proto_goTypes = []any{
 	(*TransactionPolicy)(nil),         // 9: puretrt.server.config.TransactionPolicy
 	(*Input)(nil),                     // 10: puretrt.server.config.Input
 	(*Output)(nil),                    // 11: puretrt.server.config.Output
-	(*VersionPolicy)(nil),             // 12: puretrt.server.config.VersionPolicy
-	(*InstanceGroup)(nil),             // 13: puretrt.server.config.InstanceGroup
-	(*DynamicBatching)(nil),           // 14: puretrt.server.config.DynamicBatching
-	(*QueuePolicy)(nil),               // 15: puretrt.server.config.QueuePolicy
-	(*Optimization)(nil),              // 16: puretrt.server.config.Optimization
-	(*Warmup)(nil),                    // 17: puretrt.server.config.Warmup
-	nil,                               // 18: puretrt.server.config.Model.CcModelFilenamesEntry
-	nil,                               // 19: puretrt.server.config.Model.MetricTagsEntry
-	nil,                               // 20: puretrt.server.config.Model.ParametersEntry
-	(*VersionPolicy_Latest)(nil),      // 21: puretrt.server.config.VersionPolicy.Latest
-	(*VersionPolicy_All)(nil),         // 22: puretrt.server.config.VersionPolicy.All
-	(*VersionPolicy_Specific)(nil),    // 23: puretrt.server.config.VersionPolicy.Specific
-	nil,                               // 24: puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry
-	(*Optimization_Graph)(nil),        // 25: puretrt.server.config.Optimization.Graph
-	(*Optimization_Shape)(nil),        // 26: puretrt.server.config.Optimization.Shape
-	(*Optimization_GraphSpec)(nil),    // 27: puretrt.server.config.Optimization.GraphSpec
-	(*Optimization_Cuda)(nil),         // 28: puretrt.server.config.Optimization.Cuda
-	(*Optimization_Accelerator)(nil),  // 29: puretrt.server.config.Optimization.Accelerator
-	(*Optimization_Accelerators)(nil), // 30: puretrt.server.config.Optimization.Accelerators
-	nil,                               // 31: puretrt.server.config.Optimization.GraphSpec.InputEntry
-	nil,                               // 32: puretrt.server.config.Optimization.Accelerator.ParametersEntry
-	(*Warmup_Input)(nil),              // 33: puretrt.server.config.Warmup.Input
-	nil,                               // 34: puretrt.server.config.Warmup.InputsEntry
+	(*Reshape)(nil),                   // 12: puretrt.server.config.Reshape
+	(*Ensemble)(nil),                  // 13: puretrt.server.config.Ensemble
+	(*RateLimiter)(nil),               // 14: puretrt.server.config.RateLimiter
+	(*Metrics)(nil),                   // 15: puretrt.server.config.Metrics
+	(*VersionPolicy)(nil),             // 16: puretrt.server.config.VersionPolicy
+	(*InstanceGroup)(nil),             // 17: puretrt.server.config.InstanceGroup
+	(*DynamicBatching)(nil),           // 18: puretrt.server.config.DynamicBatching
+	(*QueuePolicy)(nil),               // 19: puretrt.server.config.QueuePolicy
+	(*Optimization)(nil),              // 20: puretrt.server.config.Optimization
+	(*Warmup)(nil),                    // 21: puretrt.server.config.Warmup
+	nil,                               // 22: puretrt.server.config.Model.CcModelFilenamesEntry
+	nil,                               // 23: puretrt.server.config.Model.MetricTagsEntry
+	nil,                               // 24: puretrt.server.config.Model.ParametersEntry
+	(*Ensemble_Step)(nil),             // 25: puretrt.server.config.Ensemble.Step
+	nil,                               // 26: puretrt.server.config.Ensemble.Step.InputMapEntry
+	nil,                               // 27: puretrt.server.config.Ensemble.Step.OutputMapEntry
+	(*RateLimiter_Resource)(nil),      // 28: puretrt.server.config.RateLimiter.Resource
+	(*Metrics_Identifier)(nil),        // 29: puretrt.server.config.Metrics.Identifier
+	(*Metrics_Histogram)(nil),         // 30: puretrt.server.config.Metrics.Histogram
+	(*Metrics_Control)(nil),           // 31: puretrt.server.config.Metrics.Control
+	(*VersionPolicy_Latest)(nil),      // 32: puretrt.server.config.VersionPolicy.Latest
+	(*VersionPolicy_All)(nil),         // 33: puretrt.server.config.VersionPolicy.All
+	(*VersionPolicy_Specific)(nil),    // 34: puretrt.server.config.VersionPolicy.Specific
+	nil,                               // 35: puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry
+	(*Optimization_Graph)(nil),        // 36: puretrt.server.config.Optimization.Graph
+	(*Optimization_Shape)(nil),        // 37: puretrt.server.config.Optimization.Shape
+	(*Optimization_GraphSpec)(nil),    // 38: puretrt.server.config.Optimization.GraphSpec
+	(*Optimization_Cuda)(nil),         // 39: puretrt.server.config.Optimization.Cuda
+	(*Optimization_Accelerator)(nil),  // 40: puretrt.server.config.Optimization.Accelerator
+	(*Optimization_Accelerators)(nil), // 41: puretrt.server.config.Optimization.Accelerators
+	nil,                               // 42: puretrt.server.config.Optimization.GraphSpec.InputEntry
+	nil,                               // 43: puretrt.server.config.Optimization.Accelerator.ParametersEntry
+	(*Warmup_Input)(nil),              // 44: puretrt.server.config.Warmup.Input
+	nil,                               // 45: puretrt.server.config.Warmup.InputsEntry
 }
 var file_internal_config_config_proto_depIdxs = []int32{
-	12, // 0: puretrt.server.config.Model.version_policy:type_name -> puretrt.server.config.VersionPolicy
+	16, // 0: puretrt.server.config.Model.version_policy:type_name -> puretrt.server.config.VersionPolicy
 	10, // 1: puretrt.server.config.Model.input:type_name -> puretrt.server.config.Input
 	11, // 2: puretrt.server.config.Model.output:type_name -> puretrt.server.config.Output
-	13, // 3: puretrt.server.config.Model.instance_group:type_name -> puretrt.server.config.InstanceGroup
-	18, // 4: puretrt.server.config.Model.cc_model_filenames:type_name -> puretrt.server.config.Model.CcModelFilenamesEntry
-	19, // 5: puretrt.server.config.Model.metric_tags:type_name -> puretrt.server.config.Model.MetricTagsEntry
-	14, // 6: puretrt.server.config.Model.dynamic_batching:type_name -> puretrt.server.config.DynamicBatching
-	16, // 7: puretrt.server.config.Model.optimization:type_name -> puretrt.server.config.Optimization
+	17, // 3: puretrt.server.config.Model.instance_group:type_name -> puretrt.server.config.InstanceGroup
+	22, // 4: puretrt.server.config.Model.cc_model_filenames:type_name -> puretrt.server.config.Model.CcModelFilenamesEntry
+	23, // 5: puretrt.server.config.Model.metric_tags:type_name -> puretrt.server.config.Model.MetricTagsEntry
+	18, // 6: puretrt.server.config.Model.dynamic_batching:type_name -> puretrt.server.config.DynamicBatching
+	20, // 7: puretrt.server.config.Model.optimization:type_name -> puretrt.server.config.Optimization
 	6,  // 8: puretrt.server.config.Model.sequence_batching:type_name -> puretrt.server.config.Refused
-	20, // 9: puretrt.server.config.Model.parameters:type_name -> puretrt.server.config.Model.ParametersEntry
-	6,  // 10: puretrt.server.config.Model.ensemble_scheduling:type_name -> puretrt.server.config.Refused
-	17, // 11: puretrt.server.config.Model.model_warmup:type_name -> puretrt.server.config.Warmup
+	24, // 9: puretrt.server.config.Model.parameters:type_name -> puretrt.server.config.Model.ParametersEntry
+	13, // 10: puretrt.server.config.Model.ensemble_scheduling:type_name -> puretrt.server.config.Ensemble
+	21, // 11: puretrt.server.config.Model.model_warmup:type_name -> puretrt.server.config.Warmup
 	6,  // 12: puretrt.server.config.Model.model_operations:type_name -> puretrt.server.config.Refused
 	9,  // 13: puretrt.server.config.Model.model_transaction_policy:type_name -> puretrt.server.config.TransactionPolicy
 	6,  // 14: puretrt.server.config.Model.batch_input:type_name -> puretrt.server.config.Refused
 	6,  // 15: puretrt.server.config.Model.batch_output:type_name -> puretrt.server.config.Refused
 	6,  // 16: puretrt.server.config.Model.model_repository_agents:type_name -> puretrt.server.config.Refused
 	7,  // 17: puretrt.server.config.Model.response_cache:type_name -> puretrt.server.config.Switch
-	0,  // 18: puretrt.server.config.Input.data_type:type_name -> puretrt.server.config.DataType
-	1,  // 19: puretrt.server.config.Input.format:type_name -> puretrt.server.config.Input.Format
-	6,  // 20: puretrt.server.config.Input.reshape:type_name -> puretrt.server.config.Refused
-	0,  // 21: puretrt.server.config.Output.data_type:type_name -> puretrt.server.config.DataType
-	6,  // 22: puretrt.server.config.Output.reshape:type_name -> puretrt.server.config.Refused
-	21, // 23: puretrt.server.config.VersionPolicy.latest:type_name -> puretrt.server.config.VersionPolicy.Latest
-	22, // 24: puretrt.server.config.VersionPolicy.all:type_name -> puretrt.server.config.VersionPolicy.All
-	23, // 25: puretrt.server.config.VersionPolicy.specific:type_name -> puretrt.server.config.VersionPolicy.Specific
-	2,  // 26: puretrt.server.config.InstanceGroup.kind:type_name -> puretrt.server.config.InstanceGroup.Kind
-	6,  // 27: puretrt.server.config.InstanceGroup.rate_limiter:type_name -> puretrt.server.config.Refused
-	6,  // 28: puretrt.server.config.InstanceGroup.secondary_devices:type_name -> puretrt.server.config.Refused
-	15, // 29: puretrt.server.config.DynamicBatching.default_queue_policy:type_name -> puretrt.server.config.QueuePolicy
-	24, // 30: puretrt.server.config.DynamicBatching.priority_queue_policy:type_name -> puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry
-	3,  // 31: puretrt.server.config.QueuePolicy.timeout_action:type_name -> puretrt.server.config.QueuePolicy.TimeoutAction
-	25, // 32: puretrt.server.config.Optimization.graph:type_name -> puretrt.server.config.Optimization.Graph
-	4,  // 33: puretrt.server.config.Optimization.priority:type_name -> puretrt.server.config.Optimization.Priority
-	28, // 34: puretrt.server.config.Optimization.cuda:type_name -> puretrt.server.config.Optimization.Cuda
-	30, // 35: puretrt.server.config.Optimization.execution_accelerators:type_name -> puretrt.server.config.Optimization.Accelerators
-	7,  // 36: puretrt.server.config.Optimization.input_pinned_memory:type_name -> puretrt.server.config.Switch
-	7,  // 37: puretrt.server.config.Optimization.output_pinned_memory:type_name -> puretrt.server.config.Switch
-	34, // 38: puretrt.server.config.Warmup.inputs:type_name -> puretrt.server.config.Warmup.InputsEntry
-	8,  // 39: puretrt.server.config.Model.ParametersEntry.value:type_name -> puretrt.server.config.Parameter
-	15, // 40: puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry.value:type_name -> puretrt.server.config.QueuePolicy
-	31, // 41: puretrt.server.config.Optimization.GraphSpec.input:type_name -> puretrt.server.config.Optimization.GraphSpec.InputEntry
-	27, // 42: puretrt.server.config.Optimization.GraphSpec.graph_lower_bound:type_name -> puretrt.server.config.Optimization.GraphSpec
-	27, // 43: puretrt.server.config.Optimization.Cuda.graph_spec:type_name -> puretrt.server.config.Optimization.GraphSpec
-	32, // 44: puretrt.server.config.Optimization.Accelerator.parameters:type_name -> puretrt.server.config.Optimization.Accelerator.ParametersEntry
-	29, // 45: puretrt.server.config.Optimization.Accelerators.gpu_execution_accelerator:type_name -> puretrt.server.config.Optimization.Accelerator
-	29, // 46: puretrt.server.config.Optimization.Accelerators.cpu_execution_accelerator:type_name -> puretrt.server.config.Optimization.Accelerator
-	26, // 47: puretrt.server.config.Optimization.GraphSpec.InputEntry.value:type_name -> puretrt.server.config.Optimization.Shape
-	0,  // 48: puretrt.server.config.Warmup.Input.data_type:type_name -> puretrt.server.config.DataType
-	33, // 49: puretrt.server.config.Warmup.InputsEntry.value:type_name -> puretrt.server.config.Warmup.Input
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	15, // 18: puretrt.server.config.Model.model_metrics:type_name -> puretrt.server.config.Metrics
+	0,  // 19: puretrt.server.config.Input.data_type:type_name -> puretrt.server.config.DataType
+	1,  // 20: puretrt.server.config.Input.format:type_name -> puretrt.server.config.Input.Format
+	12, // 21: puretrt.server.config.Input.reshape:type_name -> puretrt.server.config.Reshape
+	0,  // 22: puretrt.server.config.Output.data_type:type_name -> puretrt.server.config.DataType
+	12, // 23: puretrt.server.config.Output.reshape:type_name -> puretrt.server.config.Reshape
+	25, // 24: puretrt.server.config.Ensemble.step:type_name -> puretrt.server.config.Ensemble.Step
+	28, // 25: puretrt.server.config.RateLimiter.resources:type_name -> puretrt.server.config.RateLimiter.Resource
+	31, // 26: puretrt.server.config.Metrics.metric_control:type_name -> puretrt.server.config.Metrics.Control
+	32, // 27: puretrt.server.config.VersionPolicy.latest:type_name -> puretrt.server.config.VersionPolicy.Latest
+	33, // 28: puretrt.server.config.VersionPolicy.all:type_name -> puretrt.server.config.VersionPolicy.All
+	34, // 29: puretrt.server.config.VersionPolicy.specific:type_name -> puretrt.server.config.VersionPolicy.Specific
+	2,  // 30: puretrt.server.config.InstanceGroup.kind:type_name -> puretrt.server.config.InstanceGroup.Kind
+	14, // 31: puretrt.server.config.InstanceGroup.rate_limiter:type_name -> puretrt.server.config.RateLimiter
+	6,  // 32: puretrt.server.config.InstanceGroup.secondary_devices:type_name -> puretrt.server.config.Refused
+	19, // 33: puretrt.server.config.DynamicBatching.default_queue_policy:type_name -> puretrt.server.config.QueuePolicy
+	35, // 34: puretrt.server.config.DynamicBatching.priority_queue_policy:type_name -> puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry
+	3,  // 35: puretrt.server.config.QueuePolicy.timeout_action:type_name -> puretrt.server.config.QueuePolicy.TimeoutAction
+	36, // 36: puretrt.server.config.Optimization.graph:type_name -> puretrt.server.config.Optimization.Graph
+	4,  // 37: puretrt.server.config.Optimization.priority:type_name -> puretrt.server.config.Optimization.Priority
+	39, // 38: puretrt.server.config.Optimization.cuda:type_name -> puretrt.server.config.Optimization.Cuda
+	41, // 39: puretrt.server.config.Optimization.execution_accelerators:type_name -> puretrt.server.config.Optimization.Accelerators
+	7,  // 40: puretrt.server.config.Optimization.input_pinned_memory:type_name -> puretrt.server.config.Switch
+	7,  // 41: puretrt.server.config.Optimization.output_pinned_memory:type_name -> puretrt.server.config.Switch
+	45, // 42: puretrt.server.config.Warmup.inputs:type_name -> puretrt.server.config.Warmup.InputsEntry
+	8,  // 43: puretrt.server.config.Model.ParametersEntry.value:type_name -> puretrt.server.config.Parameter
+	26, // 44: puretrt.server.config.Ensemble.Step.input_map:type_name -> puretrt.server.config.Ensemble.Step.InputMapEntry
+	27, // 45: puretrt.server.config.Ensemble.Step.output_map:type_name -> puretrt.server.config.Ensemble.Step.OutputMapEntry
+	29, // 46: puretrt.server.config.Metrics.Control.metric_identifier:type_name -> puretrt.server.config.Metrics.Identifier
+	30, // 47: puretrt.server.config.Metrics.Control.histogram_options:type_name -> puretrt.server.config.Metrics.Histogram
+	19, // 48: puretrt.server.config.DynamicBatching.PriorityQueuePolicyEntry.value:type_name -> puretrt.server.config.QueuePolicy
+	42, // 49: puretrt.server.config.Optimization.GraphSpec.input:type_name -> puretrt.server.config.Optimization.GraphSpec.InputEntry
+	38, // 50: puretrt.server.config.Optimization.GraphSpec.graph_lower_bound:type_name -> puretrt.server.config.Optimization.GraphSpec
+	38, // 51: puretrt.server.config.Optimization.Cuda.graph_spec:type_name -> puretrt.server.config.Optimization.GraphSpec
+	43, // 52: puretrt.server.config.Optimization.Accelerator.parameters:type_name -> puretrt.server.config.Optimization.Accelerator.ParametersEntry
+	40, // 53: puretrt.server.config.Optimization.Accelerators.gpu_execution_accelerator:type_name -> puretrt.server.config.Optimization.Accelerator
+	40, // 54: puretrt.server.config.Optimization.Accelerators.cpu_execution_accelerator:type_name -> puretrt.server.config.Optimization.Accelerator
+	37, // 55: puretrt.server.config.Optimization.GraphSpec.InputEntry.value:type_name -> puretrt.server.config.Optimization.Shape
+	0,  // 56: puretrt.server.config.Warmup.Input.data_type:type_name -> puretrt.server.config.DataType
+	44, // 57: puretrt.server.config.Warmup.InputsEntry.value:type_name -> puretrt.server.config.Warmup.Input
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_internal_config_config_proto_init() }
@@ -2275,20 +2808,21 @@ func file_internal_config_config_proto_init() {
 		return
 	}
 	file_internal_config_config_proto_msgTypes[0].OneofWrappers = []any{}
-	file_internal_config_config_proto_msgTypes[7].OneofWrappers = []any{
+	file_internal_config_config_proto_msgTypes[11].OneofWrappers = []any{
 		(*VersionPolicy_Latest_)(nil),
 		(*VersionPolicy_All_)(nil),
 		(*VersionPolicy_Specific_)(nil),
 	}
-	file_internal_config_config_proto_msgTypes[9].OneofWrappers = []any{}
-	file_internal_config_config_proto_msgTypes[23].OneofWrappers = []any{}
+	file_internal_config_config_proto_msgTypes[13].OneofWrappers = []any{}
+	file_internal_config_config_proto_msgTypes[20].OneofWrappers = []any{}
+	file_internal_config_config_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_config_config_proto_rawDesc), len(file_internal_config_config_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   30,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -14,17 +14,19 @@ import (
 
 // refused lists the settings that keep a model from loading, since ignoring them would change its results.
 var refused = []string{
-	"sequence_batching", "ensemble_scheduling", "batch_input", "batch_output", "cc_model_filenames", "runtime",
-	"model_operations", "model_repository_agents", "model_transaction_policy.decoupled",
-	"input.reshape", "input.is_shape_tensor", "input.allow_ragged_batch", "input.optional", "input.is_non_linear_format_io",
-	"output.reshape", "output.is_shape_tensor", "output.is_non_linear_format_io",
-	"instance_group.passive", "instance_group.rate_limiter", "instance_group.secondary_devices",
+	"sequence_batching", "batch_input", "batch_output", "cc_model_filenames", "runtime",
+	"model_operations", "model_repository_agents", "model_transaction_policy.decoupled", "ensemble_scheduling.step.model_namespace",
+	"input.allow_ragged_batch", "input.optional", "input.is_non_linear_format_io", "output.is_non_linear_format_io",
+	"instance_group.passive", "instance_group.secondary_devices",
 }
+
+// refusedWithBatches are refused in a model with a batch axis, where Triton adds the batch size to such a tensor's values.
+var refusedWithBatches = []string{"input.is_shape_tensor", "output.is_shape_tensor"}
 
 // ignored lists the settings that get a warning. They only tune Triton, or belong to an extension that this server lacks.
 var ignored = []string{
-	"model_warmup", "response_cache",
-	"instance_group.profile", "instance_group.host_policy",
+	"model_warmup", "response_cache", "model_metrics", "ensemble_scheduling.max_inflight_requests",
+	"instance_group.profile", "instance_group.host_policy", "instance_group.rate_limiter",
 	"dynamic_batching.preserve_ordering", "dynamic_batching.priority_levels", "dynamic_batching.default_priority_level",
 	"dynamic_batching.priority_queue_policy", "dynamic_batching.default_queue_policy.timeout_action",
 	"dynamic_batching.default_queue_policy.allow_timeout_override",
@@ -51,6 +53,9 @@ func Parse(text []byte) (m *Model, unused []string, err error) {
 	}
 	if names := present(m, refused); len(names) > 0 {
 		return nil, nil, fmt.Errorf("this server does not support %s", strings.Join(names, ", "))
+	}
+	if names := present(m, refusedWithBatches); len(names) > 0 && m.GetMaxBatchSize() > 0 {
+		return nil, nil, fmt.Errorf("this server does not support %s with a max_batch_size", strings.Join(names, ", "))
 	}
 	if err := prototext.Unmarshal(text, m); err != nil {
 		return nil, nil, fmt.Errorf("a setting is misspelt or not supported: %w", err)

@@ -15,8 +15,10 @@ func TestParseNamesWhatItDoesNotSupport(t *testing.T) {
 	assert.EqualValues(t, 8, m.GetMaxBatchSize())
 	assert.Equal(t, []string{"model_warmup", "dynamic_batching.preserve_ordering"}, unused)
 
-	_, _, err = Parse([]byte(`sequence_batching { oldest {} } input [{ name: "a" }, { reshape { shape: [] } }]`))
-	assert.ErrorContains(t, err, "sequence_batching, input.reshape")
+	_, _, err = Parse([]byte(`sequence_batching { oldest {} } input [{ name: "a" }, { allow_ragged_batch: true }]`))
+	assert.ErrorContains(t, err, "sequence_batching, input.allow_ragged_batch")
+	_, _, err = Parse([]byte(`max_batch_size: 2 input { is_shape_tensor: true }`))
+	assert.ErrorContains(t, err, "input.is_shape_tensor with a max_batch_size")
 	_, _, err = Parse([]byte(`max_bach_size: 8`))
 	assert.ErrorContains(t, err, "max_bach_size")
 }
