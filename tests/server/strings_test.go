@@ -20,7 +20,7 @@ func TestStringsThroughAnEnsemble(t *testing.T) {
 	words, numbers := []string{"one", "två", "four"}, []float32{1, 2, 4}
 	encoder := func(from, to tensor.DataType, keys, values string, k, v any) []byte {
 		return onnxtest.New().Opset("ai.onnx.ml", 2).Input("x", from, "N", 2).Output("y", to, "N", 2).
-			Node("ai.onnx.ml::LabelEncoder", "x", "y", onnxtest.Attr(keys, k), onnxtest.Attr(values, v)).Bytes()
+			Node("ai.onnx.ml.LabelEncoder", "x", "y", onnxtest.Attr(keys, k), onnxtest.Attr(values, v)).Bytes()
 	}
 	const text, batches = tensor.TypeString, "max_batch_size: 8 dynamic_batching {} "
 	dir := files{

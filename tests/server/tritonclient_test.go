@@ -48,6 +48,11 @@ func echo(names string) []byte {
 
 func python(t *testing.T, args ...string) string {
 	t.Helper()
+	return runPython(t, script, args...)
+}
+
+func runPython(t *testing.T, script []byte, args ...string) string {
+	t.Helper()
 	if output, err := exec.Command("python3", "-c", "import tritonclient.grpc, tritonclient.http").CombinedOutput(); err != nil {
 		t.Skipf("NVIDIA's client has NOT been checked: pip install 'tritonclient[http,grpc]', or run the task test (%v: %s)", err, output)
 	}
