@@ -1,6 +1,9 @@
 package onnx
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // interval is a range of integers, in which the extremes of int64 stand for no limit.
 type interval struct{ low, high int64 }
@@ -8,7 +11,7 @@ type interval struct{ low, high int64 }
 var unbounded = interval{math.MinInt64, math.MaxInt64}
 
 // Bounds returns limits on d's value. The extremes of int64 stand for no limit. sizes
-// gives the limits of an input's axis. If it is nil, they are 0 and none.
+// gives the limits of an input's axis and, for the zero Axis, of a size that only a run reveals. If it is nil, they are 0 and none.
 func (d Dim) Bounds(sizes func(Axis) (low, high int64)) (low, high int64) {
 	b := d.bounds(sizes)
 	return b.low, b.high
@@ -33,8 +36,8 @@ func (s *symbol) bounds(sizes func(Axis) (low, high int64)) interval {
 	if s.extreme != nil {
 		return *s.extreme.limits
 	}
-	if s.axis != nil && sizes != nil {
-		low, high := sizes(*s.axis)
+	if s.function == "" && sizes != nil {
+		low, high := sizes(*cmp.Or(s.axis, &Axis{}))
 		return interval{low, high}
 	}
 	if s.function == "" {

@@ -66,6 +66,8 @@ func negate(d Dim) Dim { return d.Mul(Fixed(-1)) }
 // Ranges finds the ranges of a model's integer tensors on demand, each once.
 type Ranges struct {
 	known map[*Value]Range
+	// magnitudes caches the bounds of floats.
+	magnitudes map[*Value]Dim
 	// trips has, for the iteration number of each Loop, its trip count or nil.
 	trips map[*Value]*Value
 	// origins has, by value ID, what each value is computed from.
@@ -89,7 +91,7 @@ var (
 
 // Ranges starts the analysis of a main graph.
 func (g *Graph) Ranges() *Ranges {
-	r := &Ranges{known: map[*Value]Range{}, trips: map[*Value]*Value{}, origins: make([]origin, g.ValueCount())}
+	r := &Ranges{known: map[*Value]Range{}, magnitudes: map[*Value]Dim{}, trips: map[*Value]*Value{}, origins: make([]origin, g.ValueCount())}
 	r.trace(g)
 	return r
 }
@@ -138,6 +140,9 @@ func (r *Ranges) trace(g *Graph) {
 
 // FromShapes reports whether v is computed from sizes and constants alone.
 func (r *Ranges) FromShapes(v *Value) bool { return r.origins[v.ID]&fromData == 0 }
+
+// FromDataShapes reports whether v is computed from a size that may depend on data.
+func (r *Ranges) FromDataShapes(v *Value) bool { return r.origins[v.ID]&(fromDataShape|dataShaped) != 0 }
 
 // DataShaped reports whether the shape of v may depend on data, as that of NonZero's result does.
 func (r *Ranges) DataShaped(v *Value) bool { return r.origins[v.ID]&dataShaped != 0 }

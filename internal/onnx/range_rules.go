@@ -12,7 +12,13 @@ func (r *Ranges) result(n *Node, output int) Range {
 	x := n.Operand(0)
 	of := func(i int) Range { return r.Of(n.Operand(i)) }
 	switch n.Op() {
-	case "Cast", "DepthToSpace", "Expand", "Flatten", "Identity", "Reshape", "SpaceToDepth", "Squeeze", "Tile", "Transpose", "Unsqueeze":
+	case "Cast":
+		if isFloat(n.OperandType(0).Elem) {
+			most := r.magnitude(x)
+			return Range{Low: negate(most), High: most}
+		}
+		return of(0)
+	case "DepthToSpace", "Expand", "Flatten", "Identity", "Reshape", "SpaceToDepth", "Squeeze", "Tile", "Transpose", "Unsqueeze":
 		return of(0)
 	case "Compress", "GatherElements", "GatherND", "ReduceMax", "ReduceMean", "ReduceMin":
 		return of(0).loose()

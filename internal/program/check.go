@@ -19,12 +19,15 @@ const (
 	CheckSizes CheckKind = "sizes"
 	// CheckPosition is CheckIndex for a position in a cache, which cannot be negative.
 	CheckPosition CheckKind = "position"
+	// CheckDivisor finds an integer division by zero.
+	CheckDivisor CheckKind = "divisor"
 	// CheckLimit finds what has a result in ONNX, and is beyond TensorRT. The fallback can run that.
 	CheckLimit CheckKind = "limit"
 )
 
 // Check is a condition that the host evaluates from a run's inputs, before the run. Low and High must lie
-// in [-Size, Size) or, for [CheckSizes], be equal unless one is 1. Context models store it as JSON.
+// in [-Size, Size) or, for [CheckSizes], be equal unless one is 1, or, for [CheckDivisor], not be 0.
+// Context models and plans store it as JSON.
 type Check struct {
 	Kind CheckKind `json:"kind"`
 	// Node describes the node that needs the condition.
@@ -47,6 +50,12 @@ func (c *Check) Failure(inputs Signature, facts []onnx.InputFacts) string {
 			return ""
 		}
 		return fmt.Sprintf("%s: %s has %.0f positions for a length of %.0f", c.describeInputs(inputs, facts), c.Node, min(low, high), max(low, high))
+	}
+	if c.Kind == CheckDivisor {
+		if low != 0 && high != 0 {
+			return ""
+		}
+		return fmt.Sprintf("%s: %s gets the divisor 0", c.describeInputs(inputs, facts), c.Node)
 	}
 	var outside float64
 	switch {

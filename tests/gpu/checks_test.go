@@ -250,6 +250,23 @@ func TestChecksExactIntegers(t *testing.T) {
 	})
 }
 
+func TestChecksSizesAndDivisors(t *testing.T) {
+	start := func() *onnxtest.Graph {
+		return onnxtest.New().Input("x", tensor.TypeInt64, "N").Init("big", int64s(1<<29)).Init("zero", int64s(0)).Init("one", int64s(1)).
+			Output("y", tensor.TypeInt64, nil)
+	}
+	counted := func() *onnxtest.Graph {
+		return start().Node("NonZero", "x", "found").Node("Shape", "found", "shape").Node("Gather", "shape one", "count")
+	}
+	x := func(values ...int64) tensor.Map { return tensor.Map{"x": int64s(values...)} }
+	runExactCases(t, map[string]exactCase{
+		"count times":    {counted().Node("Mul", "count big", "y"), x(1, 0, 1, 1), x(1, 1, 1, 1), `computed from "x"`, true},
+		"by a count":     {counted().Node("Div", "big count", "y"), x(1, 0, 1, 1), x(0, 0, 0, 0), `divisor 0, computed from "x"`, false},
+		"by an input":    {start().Node("Mod", "big x", "y"), x(7, -3), x(7, 0), `divisor 0, computed from "x"`, false},
+		"by a size less": {start().Node("Shape", "x", "n").Node("Sub", "n one", "m").Node("Div", "x m", "y"), x(7, 8), x(7), `"x" has the shape [1]`, false},
+	})
+}
+
 func TestChecksExactIndices(t *testing.T) {
 	data := tensor.Of([]float32{1, 2, 3, 4, 5, 6}, 3, 2)
 	start := func() *onnxtest.Graph {

@@ -111,6 +111,8 @@ type guard struct {
 	clamped map[*onnx.Value]bool
 	// sources caches inputsOf.
 	sources map[*onnx.Value][]string
+	// onlySizes caches isOnlyASize.
+	onlySizes map[*onnx.Value]bool
 }
 
 func newGuard(m *onnx.Model, t Target) *guard {
@@ -118,6 +120,7 @@ func newGuard(m *onnx.Model, t Target) *guard {
 	g := &guard{
 		pass: newPass(t), main: main, ranges: main.Ranges(),
 		inputs: map[string]int{}, counts: map[string]int{}, clamped: map[*onnx.Value]bool{}, sources: map[*onnx.Value][]string{},
+		onlySizes: map[*onnx.Value]bool{},
 	}
 	for i, in := range m.Inputs() {
 		g.inputs[in.Name] = i

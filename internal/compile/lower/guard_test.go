@@ -140,6 +140,8 @@ func (s *sample) requireDefined(r guardedRun, narrow bool) {
 			within(n.In[0], 0, math.Inf(1))
 		case (strings.HasPrefix(op, "Scatter") || strings.HasPrefix(op, "Gather") && !fixed && n.In[0].From() != "Shape") && computed(1):
 			within(n.In[1], 0, math.Inf(1))
+		case narrow && op == "ReduceProd" && n.In[0].From() == "Concat": // of sizes
+			within(n.Out[0], math.MinInt32, math.MaxInt32)
 		case narrow && onnx.Ops("ArgMax ArgMin ReduceMax ReduceMin ReduceProd ReduceSum TopK")[op] && computed(0) && n.OperandType(0).Elem != tensor.TypeFloat32:
 			within(n.In[0], -1<<24, 1<<24)
 			within(n.Out[0], -1<<24, 1<<24)
@@ -484,4 +486,99 @@ func TestGuardLeavesEmbeddingsAlone(t *testing.T) {
 	assert.Empty(t, failures(0, math.NaN(), math.NaN()))
 	assert.Equal(t, `"ids" holds 0 to 100: node "embed" (Gather) gets the index 100 for an axis of 100`, failures(8, 0, 100))
 	assert.Equal(t, `"ids" has the shape [1 9]: node "sum" (Add) has 8 positions for a length of 9`, failures(9, 0, 99))
+}
+
+func TestGuardDivisors(t *testing.T) {
+	for _, target := range []lower.Target{line8, rtx17} {
+		orttest.Require(t)
+		harness.Property(t, 60, func(rt *rapid.T) {
+			s := &sample{Graph: onnxtest.New(), t: rt, inputs: tensor.Map{}}
+			length := s.between(1, 3)
+			s.feed("a", s.random(tensor.TypeInt64, -9, 9, length), anyAxis...)
+			s.feed("b", s.random(tensor.TypeInt64, -1, 2, pick(s, 1, length)), pick(s, nil, anyAxis)...)
+			s.Init("zero", ints(0)).Init("one", ints(1)).Node("Shape", "a", "length")
+			switch pick(s, "input", "size", "count") {
+			case "input":
+				s.Node("Identity", "b", "divisor")
+			case "size":
+				s.Node("Sub", "length one", "divisor")
+			case "count":
+				s.Node("NonZero", "b", "found").Node("Size", "found", "divisor")
+			}
+			s.Node(pick(s, "Div", "Mod"), "a divisor", "y")
+			s.result(tensor.TypeInt64, "y")
+			m, _, err := lower.Model(s.Model(), target)
+			require.NoError(rt, err)
+			guarded := lower.Guard(m, target)
+			require.Equal(rt, s.tryAll(s.Model()) == nil, s.failures(guarded)[program.CheckDivisor])
+		})
+	}
+}
+
+// failures evaluates a guarded model's checks. The flags are computed alone, since ONNX Runtime may fail at the rest.
+func (s *sample) failures(g lower.Guarded) map[program.CheckKind]bool {
+	failed := map[program.CheckKind]bool{}
+	for _, c := range g.Checks {
+		failed[c.Kind] = failed[c.Kind] || c.Failure(g.Model.Inputs(), s.facts(g.Model)) != ""
+	}
+	for _, out := range g.Model.GetGraph().GetOutput() {
+		if kind, _, ok := program.ParseFlag(out.GetName()); ok {
+			m := g.Model.Clone()
+			m.Graph.Output = []*onnx.ValueInfoProto{out}
+			flag := s.tryAll(m.Index().Pruned())[out.GetName()]
+			failed[kind] = failed[kind] || flag.Shape().Len() == 1 && len(flag.Bytes()) > 0 && s.values(flag)[0] > 0
+		}
+	}
+	return failed
+}
+
+func TestGuardLeavesSafeArithmeticAlone(t *testing.T) {
+	toFloat, toInt := attr("to", int(tensor.TypeFloat32)), attr("to", int(tensor.TypeInt64))
+	for name, g := range map[string]func(*onnxtest.Graph) *onnxtest.Graph{
+		"by a size":          func(g *onnxtest.Graph) *onnxtest.Graph { return g.Node("Div", "a length", "y") },
+		"by constants":       func(g *onnxtest.Graph) *onnxtest.Graph { return g.Init("c", ints(-2, 3)).Node("Mod", "length c", "y") },
+		"by a clamped value": func(g *onnxtest.Graph) *onnxtest.Graph { return g.Node("Max", "a one", "b").Node("Div", "a b", "y") },
+		"by a replaced zero": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Node("Equal", "a zero", "none").Node("Where", "none one a", "b").Node("Mod", "a b", "y")
+		},
+		"a count less one": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Node("NonZero", "a", "found").Node("Size", "found", "count").Node("Sub", "count one", "y")
+		},
+		"buckets of a logarithm": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Init("c", floats(2.5)).Node("Cast", "length", "f", toFloat).Node("Log", "f", "log").Node("Mul", "log c", "scaled").
+				Node("Cast", "scaled", "bucket", toInt).Node("Add", "bucket one", "y")
+		},
+		"a shape from a root": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Node("Cast", "length", "f", toFloat).Node("Sqrt", "f", "root").Node("Cast", "root", "side", toInt).
+				Node("Mul", "side side", "area").Node("Reshape", "a area", "y")
+		},
+	} {
+		m := g(onnxtest.New().Input("a", tensor.TypeInt64, "N").Init("zero", ints(0)).Init("one", ints(1)).Node("Shape", "a", "length")).
+			Output("y", tensor.TypeInt64, nil).Model()
+		assert.Empty(t, lower.Guard(m, line8).Counts, name)
+	}
+}
+
+func TestGuardSizesWithNoFormula(t *testing.T) {
+	toFloat, toInt := attr("to", int(tensor.TypeFloat32)), attr("to", int(tensor.TypeInt64))
+	checkGuard(t, line8, func(s *sample) {
+		s.feed("x", s.random(tensor.TypeInt64, 0, 3, s.between(1, 9)), anyAxis...)
+		s.Init("factor", ints(pick[int64](s, 3, 1<<29)))
+		switch pick(s, "count", "scaled", "root") {
+		case "count":
+			s.Node("NonZero", "x", "found").Node("Shape", "found", "size")
+		case "scaled":
+			s.Init("scale", floats(pick[float32](s, 0.3, 1.5, 1e9))).Node("Shape", "x", "length").Node("Cast", "length", "f", toFloat).
+				Node("Mul", "f scale", "scaled").Node("Cast", "scaled", "size", toInt)
+		case "root":
+			s.Node("Shape", "x", "length").Node("Cast", "length", "f", toFloat).Node("Sqrt", "f", "root").Node("Cast", "root", "side", toInt).
+				Node("Mul", "side side", "size")
+		}
+		if s.flip() {
+			s.Node("Mul", "size factor", "y")
+		} else {
+			s.Node("Concat", "size factor", "both", attr("axis", 0)).Node("ReduceProd", "both", "y")
+		}
+		s.result(tensor.TypeInt64, "y")
+	}, nil)
 }

@@ -18,6 +18,7 @@ const (
 
 // guardIntegers emits the node, or its exact form, with the checks that its integers need.
 func (s *guarded) guardIntegers() {
+	s.checkDivisor()
 	if !s.target.hasOlderParser() || s.Result(0) == nil {
 		s.keep()
 		return
@@ -36,19 +37,48 @@ func (s *guarded) guardIntegers() {
 // limit sees to it that the range r of v stays within a magnitude. exceeds emits the test for the graph, or returns "" if none is needed.
 func (s *guarded) limit(v *onnx.Value, r onnx.Range, magnitude int64, exceeds func(s *guarded) string) {
 	size := onnx.Fixed(magnitude)
-	if r.Within(size) {
+	if r.Within(size) || !r.Tight && s.guard.isOnlyASize(v) {
 		return
 	}
 	if (r.Tight || s.admitsSmallInputs(r, magnitude)) && s.checkOnHost(program.CheckLimit, r.Low, r.High, size) {
 		return
 	}
-	// What has no formula and follows from sizes alone, such as a size times a float, is itself a size or a position.
-	if s.guard.ranges.FromShapes(v) {
+	// A size that only a run reveals, such as the count of a NonZero, fits 32 bits itself.
+	anySize := func(onnx.Axis) (low, high int64) { return 0, math.MaxInt32 }
+	low, _ := r.Low.Bounds(anySize)
+	_, high := r.High.Bounds(anySize)
+	if -magnitude <= low && high < magnitude || s.guard.isOnlyASize(v) {
 		return
 	}
 	if fails := exceeds(s); fails != "" {
 		s.checkInGraph(program.CheckLimit, fails, 0, fmt.Sprintf("may have integers of %d or more, which this TensorRT does not compute exactly", magnitude))
 	}
+}
+
+// sizeOperands has, for each operator that takes sizes or positions as a shape tensor, the first such operand.
+var sizeOperands = map[string]int{
+	"ConstantOfShape": 0, "Expand": 1, "Pad": 1, "Range": 0, "Reshape": 1, "Resize": 2, "Slice": 1, "Split": 1, "Tile": 1, "TopK": 1,
+}
+
+// isOnlyASize reports whether v is computed from sizes, and only gives other tensors theirs. TensorRT computes
+// that on the host, where it reports an overflow or a division by zero by itself.
+func (g *guard) isOnlyASize(v *onnx.Value) bool {
+	if v == nil {
+		return true
+	}
+	only, done := g.onlySizes[v]
+	if done {
+		return only
+	}
+	only = !v.IsOutput && g.ranges.FromShapes(v) && !slices.ContainsFunc(v.Users, func(user *onnx.Node) bool {
+		first, takesSizes := sizeOperands[user.Op()]
+		if takesSizes && slices.Index(user.In, v) >= first || user.Op() == "Shape" {
+			return false
+		}
+		return slices.ContainsFunc(user.Out, func(result *onnx.Value) bool { return !g.isOnlyASize(result) })
+	})
+	g.onlySizes[v] = only
+	return only
 }
 
 // admitsSmallInputs reports whether a range is within a magnitude for small inputs. If not, it is too loose to check runs by.
@@ -109,7 +139,7 @@ func (s *guarded) guardThroughFloat() bool {
 	case "TopK":
 		s.limit(x, ranges.Of(x), float32Limit, beyondFloat32)
 	case "ReduceProd":
-		s.limit(x, s.productRange(), float32Limit, productTooLarge)
+		s.limitProduct()
 	case "ArgMax", "ArgMin", "ReduceMax", "ReduceMin":
 		if s.needsExactForm(ranges.Of(x)) {
 			s.replace(s.exactExtreme)
@@ -135,7 +165,7 @@ func (s *guarded) needsExactForm(r onnx.Range) bool {
 	_, fixed := r.Magnitude().Int()
 	most, known := r.Magnitude().Formula(s.guard.inputs)
 	_, reduces := s.reducedAxes()
-	fromSizes := known && !fixed && !most.Uses(onnx.Formula.ReadsValues) || !fixed && s.guard.ranges.FromShapes(s.Operand(0))
+	fromSizes := known && !fixed && !most.Uses(onnx.Formula.ReadsValues) || !fixed && s.guard.isOnlyASize(s.Operand(0))
 	if fromSizes || !reduces {
 		s.limit(s.Operand(0), r, float32Limit, beyondFloat32)
 	}
@@ -209,13 +239,16 @@ func (s *guarded) limitSum() {
 	s.limit(x, onnx.Range{Low: onnx.Fixed(0), High: digit.Mul(s.Summands())}, float32Limit, exceeds)
 }
 
-// productRange bounds a ReduceProd of sizes, which TensorRT computes in integers, or of values from -1 to 1.
-func (s *guarded) productRange() onnx.Range {
-	r := s.guard.ranges.Of(s.Operand(0))
-	if s.guard.ranges.FromShapes(s.Operand(0)) || r.Magnitude().AtMost(onnx.Fixed(1)) {
-		return onnx.Range{Low: onnx.Fixed(-1), High: onnx.Fixed(1)}
+// limitProduct checks a ReduceProd. TensorRT multiplies sizes as integers, and those of one tensor cannot overflow.
+func (s *guarded) limitProduct() {
+	x, ranges := s.Operand(0), s.guard.ranges
+	switch {
+	case x.Through("Cast", "Identity", "Slice").From() == "Shape", ranges.Of(x).Magnitude().AtMost(onnx.Fixed(1)):
+	case ranges.FromShapes(x):
+		s.limit(s.Result(0), ranges.Of(s.Result(0)), int32Limit, productTooLarge)
+	default:
+		s.limit(x, onnx.Range{}, float32Limit, productTooLarge)
 	}
-	return onnx.Range{}
 }
 
 func productTooLarge(s *guarded) string {
