@@ -247,7 +247,7 @@ func (e *emitter) guardProduct(n *onnx.Node) {
 	if n.Input[firstZero] == "" {
 		n.Input[firstZero] = e.constant(tensor.Zeros(tensor.TypeUint8))
 	}
-	if shiftsByItself(n, n.In[f.data]) {
+	if shiftsByItself(n, n.In[f.data], n.Operand(f.zero)) {
 		return
 	}
 	for _, i := range []int{f.data, f.zero} {
@@ -258,8 +258,13 @@ func (e *emitter) guardProduct(n *onnx.Node) {
 
 // shiftsByItself reports whether ONNX Runtime turns n's int8 factor into uint8. It does so for the main graph's
 // weights, given session.x64quantprecision, and for a lone pair of QuantizeLinear and DequantizeLinear.
-func shiftsByItself(n *onnx.Node, factor *onnx.Value) bool {
+// It fails to load a model in which it would shift one tensor twice, and it repeats a DequantizeLinear for each user.
+func shiftsByItself(n *onnx.Node, factor, zero *onnx.Value) bool {
 	if factor.Constant != nil {
+		shared := func(v *onnx.Value) bool { return v != nil && (len(v.Users) > 1 || v.IsOutput && len(v.Users) > 0) }
+		if shared(factor) || shared(zero) || n.Op() == "DequantizeLinear" && shared(n.Result(0)) {
+			return false
+		}
 		return n.Graph.Parent == nil && !slices.Contains(n.Graph.Inputs, factor) && n.Op() != "ConvInteger"
 	}
 	return n.Op() == "DequantizeLinear" && factor.From() == "QuantizeLinear" && factor.Producer.Graph == n.Graph &&

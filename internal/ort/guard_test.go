@@ -190,3 +190,17 @@ func TestInt8ProductsDoNotSaturate(t *testing.T) {
 		}
 	}
 }
+
+func TestSharedInt8WeightsLoad(t *testing.T) {
+	for name, second := range map[string]string{"result": "", "weight": "w scale other", "zero point": "v scale zero"} {
+		g := onnxtest.New().Input("x", f32, 1, 1).Init("w", tensor.Of([]int8{127}, 1, 1)).Init("v", tensor.Of([]int8{127}, 1, 1)).
+			Init("scale", tensor.Of([]float32{2})).Init("zero", tensor.Of([]int8{0})).Init("other", tensor.Of([]int8{0})).
+			Node("DequantizeLinear", "w scale zero", "p").Node("MatMul", "x p", "m").Output("y", f32, 1, 1)
+		if second == "" {
+			g.Node("Add", "m p", "y")
+		} else {
+			g.Node("DequantizeLinear", second, "q").Node("Add", "m q", "y")
+		}
+		assert.Equal(t, []float32{508}, run[float32](t, open(t, g.Model()), tensor.Map{"x": tensor.Of([]float32{1}, 1, 1)}), name)
+	}
+}
