@@ -20,7 +20,7 @@ import (
 )
 
 // A block may use our public packages and these without importing them.
-var imports = []string{"context", "errors", "fmt", "iter", "log", "log/slog", "net/http", "os", "time", "google.golang.org/grpc"}
+var imports = []string{"context", "embed", "errors", "fmt", "iter", "log", "log/slog", "net/http", "os", "time", "google.golang.org/grpc"}
 
 // preamble declares what the blocks take for granted.
 const preamble = `
