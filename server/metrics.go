@@ -105,10 +105,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(m.building, oneIf(stats.Building))
 		gauge(m.buildFailed, oneIf(stats.BuildFailure != ""))
 		out <- prometheus.MustNewConstMetric(m.fallbackBatches, prometheus.CounterValue, float64(stats.FallbackBatches), v.model.name, v.number)
-		queued := stats.Queued
-		v.collectTriton(out, queued)
+
+		v.collectTriton(out, stats.Queued)
 		gauge(m.ready, 1)
-		gauge(m.queued, int64(queued))
+		gauge(m.queued, int64(stats.Queued))
 		if v.allocator == nil {
 			gauge(m.memory, 0)
 		} else if snapshot, err := v.allocator.Snapshot(); err == nil {

@@ -53,6 +53,11 @@ func checkPerfAnalyzer(t *testing.T, p *process, model string, args ...string) (
 
 func TestPerfAnalyzer(t *testing.T) {
 	fakeOnly(t)
-	dir := files{"m/config.pbtxt": []byte("max_batch_size: 8 dynamic_batching {}")}.write(t, oneModel(t))
-	checkPerfAnalyzer(t, onGPU(t, dir, server.Options{}).loaded(t), "m")
+	dir := files{
+		"m/config.pbtxt":     []byte("max_batch_size: 8 dynamic_batching {}"),
+		"twice/config.pbtxt": ensemble(rowsOfTwo, "m x=x > y=t", "m x=t > y=y"), "twice/1/empty": nil,
+	}.write(t, oneModel(t))
+	p := onGPU(t, dir, server.Options{}).loaded(t)
+	checkPerfAnalyzer(t, p, "m")
+	assert.Regexp(t, `(?s)Composing models:.*m, version: 1.*Inference count: [1-9]`, checkPerfAnalyzer(t, p, "twice"))
 }
