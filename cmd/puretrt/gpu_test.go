@@ -7,6 +7,10 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -95,6 +99,40 @@ func TestMeasureTrtexecBuilds(t *testing.T) {
 		if weak {
 			assert.Contains(t, printed, "timing only")
 			assert.FileExists(t, timings)
+		}
+	})
+}
+
+// Each line must give the outputs of the model in FP32, as nearly as its precision allows.
+func TestMeasureTrtexecTakesPostedLines(t *testing.T) {
+	if !harness.Real() {
+		t.Skip("SKIPPED: the fake libraries have no convolution")
+	}
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		g.Builder(t) // while one is open, another is quick to make
+		t.Chdir(t.TempDir())
+		harness.WriteTrtexecModels(t, ".")
+		// Generated inputs start alike at every shape, and so do the outputs.
+		firstOutputs := func(t *testing.T, args ...string) []float64 {
+			measureTrtexec(t, g, append(args, "--builderOptimizationLevel=0", "--exportOutput=y.json")...)
+			return measureJSON[[]struct{ Values []float64 }](t, "y.json")[0].Values[:8]
+		}
+		want := map[string][]float64{}
+		for _, model := range []string{"fixed", "dynamic", "quantized", "text"} {
+			want[model] = firstOutputs(t, "--onnx="+model+".onnx")
+		}
+		for i, line := range harness.TrtexecLines {
+			t.Run(strconv.Itoa(i), func(t *testing.T) {
+				args, model := strings.Fields(line.Flags), regexp.MustCompile(`(\w+)\.onnx`).FindStringSubmatch(line.Flags)[1]
+				hasTable, int8 := strings.Contains(line.Flags, "--calib"), slices.Contains(args, "--int8")
+				if slices.Contains(args, "--buildOnly") || int8 && !hasTable && model != "quantized" {
+					measureTrtexec(t, g, append(args, "--builderOptimizationLevel=0")...)
+				} else if hasTable {
+					assert.InDeltaSlice(t, want[model], firstOutputs(t, args...), 0.05)
+				} else {
+					assert.InDeltaSlice(t, want[model], firstOutputs(t, args...), 0.005)
+				}
+			})
 		}
 	})
 }

@@ -16,7 +16,7 @@ func newTrtexec() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options, err := trtexec.Parse(args)
 			if err != nil {
-				return usageError{err}
+				return usageError{trtexec.Explain(err)}
 			}
 			if options.Help {
 				return cmd.Help()

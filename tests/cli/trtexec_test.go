@@ -12,6 +12,7 @@ import (
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
@@ -137,7 +138,13 @@ func TestTrtexecPrecision(t *testing.T) {
 	assert.NotContains(t, m.trtexec(build+"--int8 --calib=table").passes("INT8").stderr, "timing only")
 	m.trtexec(build+"--int8 --calib=missing").fails(1, "puretrt calibrate")
 	for _, line := range []string{"11", "rtx"} {
-		m.with("PURETRT_LINE="+line).trtexec(build+"--fp16").fails(1, "puretrt build --fp16").prints("&&&& FAILED")
+		m := m.with("PURETRT_LINE=" + line)
+		m.trtexecMLP("--onnx=mlp.onnx --fp16 --outputIOFormats=fp16:chw --dumpRawBindingsToFile").prints("Precision in the graph: fp16")
+		assert.Len(t, m.read("y.output.1.10.fp16.raw"), 20)
+		m.trtexec(build + "--bf16").passes("Precision in the graph: bf16")
+		m.trtexec(build + "--fp16 --precisionConstraints=obey --layerPrecisions=*:fp32").passes("fp16 in 0 nodes")
+		m.trtexecMLP("--onnx=mlp.onnx --fp16 --stripWeights --saveEngine=bare")
+		m.trtexecMLP("--loadEngine=bare --fp16 --stripWeights --onnx=mlp.onnx")
 	}
 }
 
@@ -189,6 +196,8 @@ func TestTrtexecShapes(t *testing.T) {
 	m.trtexec("--loadEngine=p --useProfile=1").fails(1, "last profile is 0")
 	m.trtexec(model+"--profile=0 --optShapes=x:1x2 --profile=1 --optShapes=x:7x2 --useProfile=1").passes("(profile 1): x=7x2", "y: (7x2)")
 	m.trtexec(model+"--shapes=z:1x2").fails(1, `no input "z"`)
+	m.trtexec(model+"--maxBatch=8 --batch=3").passes("x=1x2+3x2+8x2", "y: (3x2)")
+	m.trtexec("--onnx=mlp.onnx --batch=8").fails(1, "--batch=8")
 	m.trtexec("--onnx=mlp.onnx --shapes=x:2x64").fails(1, "fixed shape")
 	m.trtexec("--onnx=reshape-by-input.onnx --shapes=shape:3x2 --dumpOutput --useCudaGraph").passes("(3x2)")
 
@@ -217,7 +226,59 @@ func TestTrtexecUsage(t *testing.T) {
 		m.ok(args...).prints("--saveEngine=FILE")
 	}
 	m.run("trtexec", "--onnx", "mlp.onnx").fails(2, "--onnx=FILE")
-	m.run("trtexec", "--onnx=mlp.onnx", "--workspace=512").fails(2, "--memPoolSize=workspace:512")
+	m.run("trtexec", "--onnx=mlp.onnx", "--workspace", "512").fails(2, "--workspace=MIB")
+}
+
+func TestTrtexecNamesAllThatItRefuses(t *testing.T) {
+	m := onFake(t, "8")
+	flags := "--onnx=mlp.onnx --fp16 --stripWeights --allowWeightStreaming --int8 --saveEngine=p --layerPrecisions=none:fp32"
+	afterLoading := []string{"--stripWeights is not", "--allowWeightStreaming is not", "--int8 has no calibration table", `no node named "none"`}
+	m.trtexec(flags).fails(1, afterLoading...).fails(1, "4 things").prints("&&&& FAILED")
+	m.trtexec(flags+" --safe --sparsity=force --nonsense").fails(2, afterLoading...).fails(2, "7 things", "--safe is not", "--sparsity=force", "--nonsense")
+	m.trtexec("--onnx=mlp.onnx --bf16 --cpuOnly").fails(1, "--bf16 is not", "--cpuOnly is not")
+}
+
+func TestTrtexecKeepsAModelsChecks(t *testing.T) {
+	eachLine(t, func(t *testing.T, m *machine, line string) {
+		m.write("host.onnx", onnxtest.New().Init("table", tensor.Of([]float32{10, 20}, 2)).Input("i", tensor.TypeInt32, 1).
+			Node("Gather", "table i", "y").Output("y", tensor.TypeFloat32, 1).Bytes())
+		// The fakes lack the operators of lowering's checks in the graph, so this model brings its own.
+		graph := onnxtest.New().Input("i", tensor.TypeFloat32, 1).Node("Neg", "i", "y").Node("Relu", "i", "flag").
+			Output("y", tensor.TypeFloat32, 1).Output("flag", tensor.TypeFloat32, 1).Model()
+		flag := program.FlagName(0, program.CheckIndex, "Gather gets an index outside its axis")
+		graph.Graph.Node[1].Output[0], graph.Graph.Output[1].Name = flag, &flag
+		m.write("graph.onnx", harness.Must(graph.Marshal())(t))
+		for name, inputs := range map[string][2]tensor.Tensor{
+			"host":  {tensor.Of([]int32{1}, 1), tensor.Of([]int32{2}, 1)},
+			"graph": {tensor.Of([]float32{-20}, 1), tensor.Of([]float32{2}, 1)},
+		} {
+			good, bad := m.write("good", inputs[0].Bytes()), m.write("bad", inputs[1].Bytes())
+			m.trtexec("--onnx=" + name + ".onnx --saveEngine=p --exportOutput=y.json --loadInputs=i:" + good).passes()
+			assert.Equal(t, []trtexecOutput{{"y", "1", []float64{20}}}, trtexecFile[[]trtexecOutput](m, "y.json"))
+			m.trtexec("--loadEngine=p --exportOutput=y.json --loadInputs=i:"+bad).fails(1, "would be wrong", "Gather")
+			assert.NoFileExists(t, m.path("y.json"))
+			m.run("run", "p", "-i", m.saveArray("bad.npy", inputs[1])).fails(1, "Gather")
+		}
+	})
+}
+
+func TestTrtexecKeepsIntegerSumsFromTheFP16Flag(t *testing.T) {
+	m := onFake(t, "10")
+	model := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Node("MatMul", "x x", "y").Output("y", tensor.TypeFloat32, 2, 2).Model()
+	m.trtexec("--fp16 --skipInference --onnx=" + m.write("m.onnx", harness.Must(model.Marshal())(t))).passes("flags: FP16")
+	model.Graph.Node[0].RequireFloat32()
+	m.write("m.onnx", harness.Must(model.Marshal())(t))
+	assert.NotContains(t, m.trtexec("--onnx=m.onnx --fp16 --skipInference").passes("Strongly typed: true").stdout, "flags: FP16")
+}
+
+func TestTrtexecTakesPostedLinesOnRealRTX(t *testing.T) {
+	m := bare(t, realLibrary(t, loader.TensorRT, "rtx"))
+	harness.WriteTrtexecModels(t, m.dir)
+	for _, line := range harness.TrtexecLines {
+		r := m.trtexec(line.Flags + " --skipInference --builderOptimizationLevel=0")
+		assert.Zero(t, r.status, r)
+		assert.Contains(t, r.stdout+r.stderr, line.OnRTX, r)
+	}
 }
 
 func TestTrtexecEndlessRunStopsOnInterrupt(t *testing.T) {

@@ -19,6 +19,7 @@ var (
 	configClearFlag       = native.Method1[native.Void, int32]("VBuilderConfig", "clearFlag")
 	configSetPoolLimit    = native.Method2[native.Void, int32, uint64]("VBuilderConfig", "setMemoryPoolLimit")
 	configSetLevel        = native.Method1[native.Void, int32]("VBuilderConfig", "setBuilderOptimizationLevel")
+	configSetTimingRuns   = native.Method1[native.Void, int32]("VBuilderConfig", "setAvgTimingIterations")
 	configSetAux          = native.Method1[native.Void, int32]("VBuilderConfig", "setMaxAuxStreams")
 	configSetAuxChecked   = native.Method1[bool, int32]("VBuilderConfig", "setMaxAuxStreams")
 	configSetTactics      = native.Method1[bool, uint32]("VBuilderConfig", "setTacticSources")
@@ -49,6 +50,12 @@ func (j *job) setLimits() {
 			j.fail("Config.OptimizationLevel is %d, and must be from 0 to 5", *level)
 		}
 		configSetLevel.Call(c, j.config, int32(*level))
+	}
+	if n := cfg.TimingRuns; n != 0 && require(c, "Config.TimingRuns", abi.FeatureTimingCache) {
+		if n < 0 || n != int(int32(n)) {
+			j.fail("Config.TimingRuns is %d, and must be a count, or 0 for the default", n)
+		}
+		configSetTimingRuns.Call(c, j.config, int32(n))
 	}
 	if n := cfg.AuxStreams; n != nil && require(c, "Config.AuxStreams", abi.FeatureAuxStreams) {
 		switch {

@@ -17,6 +17,8 @@ type Config struct {
 
 	// OptimizationLevel trades build time for speed, from 0 to 5. Nil is TensorRT's default, 3.
 	OptimizationLevel *int
+	// TimingRuns is the number of runs over which a kernel's time is averaged. Zero is TensorRT's default. RTX times no kernels.
+	TimingRuns int
 	// AuxStreams is the most extra streams that the engine may run on. Nil leaves it to TensorRT.
 	AuxStreams *int
 	// Workspace is the most scratch memory, in bytes, that a layer may use. Zero is all of the GPU's.

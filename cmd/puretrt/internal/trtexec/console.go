@@ -38,6 +38,8 @@ func (c *console) info(format string, args ...any) {
 	c.print(c.out, "[I]", fmt.Sprintf(format, args...))
 }
 
+func (c *console) note(text string) { c.info("Note: %s", text) }
+
 func (c *console) warn(format string, args ...any) {
 	c.print(c.err, "[W]", fmt.Sprintf(format, args...))
 }

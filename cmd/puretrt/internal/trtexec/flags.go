@@ -9,8 +9,6 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-
-	"github.com/puretrt/puretrt/tensor"
 )
 
 // stage is the part of the job that a flag is for.
@@ -54,6 +52,8 @@ var flags = []flag{
 	{general, "optShapes", "NAME:1x3,...", "the shapes to tune a profile for", nil, true},
 	{general, "maxShapes", "NAME:1x3,...", "a profile's largest shapes", nil, true},
 	{general, "profile", "N", "starts a profile, whose shape flags follow", nil, true},
+	{general, "batch", "N", "the first dimension of inputs that no shape flag names", intFlag(1, math.MaxInt32, func(o *Options, n int) { o.batch = n }), false},
+	{general, "useRuntime", "full", "as is the default", setRuntime, false},
 	{general, "useProfile", "N", "the profile to run", intFlag(0, 1<<16, func(o *Options, n int) { o.useProfile = n }), false},
 	{general, "staticPlugins", "FILE", "a plugin library to load (repeatable)", addPlugin, true},
 	{general, "dynamicPlugins", "FILE", "the same", addPlugin, true},
@@ -65,11 +65,11 @@ var flags = []flag{
 	{general, "dumpLayerInfo", "", "print the engine's layers", nil, false},
 	{general, "exportLayerInfo", "FILE", "write them as JSON", nil, false},
 
-	{building, "fp16", "", "allow FP16 kernels (lines 8 and 10)", nil, false},
-	{building, "bf16", "", "allow BF16 kernels (line 10)", nil, false},
-	{building, "int8", "", "allow INT8 kernels (lines 8 and 10)", nil, false},
+	{building, "fp16", "", "allow FP16", nil, false},
+	{building, "bf16", "", "allow BF16 (not on line 8)", nil, false},
+	{building, "int8", "", "allow INT8", nil, false},
 	{building, "best", "", "allow all of those; with no --calib, INT8 only if the plan is just timed", nil, false},
-	{building, "fp8", "", "accepted on line 10, where the model's Q/DQ nodes decide", nil, false},
+	{building, "fp8", "", "accepted, since the model's Q/DQ nodes decide", nil, false},
 	{building, "int4", "", "the same", nil, false},
 	{building, "calib", "FILE", "the calibration table for --int8", nil, false},
 	{building, "noTF32", "", "keep FP32 products at full precision", nil, false},
@@ -94,7 +94,18 @@ var flags = []flag{
 		return err
 	}, false},
 	{building, "precisionConstraints", "MODE", "none, obey or prefer, which is obeyed too", oneOf("none", "obey", "prefer"), false},
-	{building, "layerPrecisions", "NAME:fp32,...", "layers to keep in FP32", setLayerPrecisions, false},
+	{building, "layerPrecisions", "NAME:TYPE,...", "the least precision of layers", func(o *Options, v string) (err error) {
+		o.layerPrecisions, err = parseLayerTypes(v)
+		return err
+	}, false},
+	{building, "layerOutputTypes", "NAME:TYPE,...", "the same", func(o *Options, v string) (err error) {
+		o.layerOutputTypes, err = parseLayerTypes(v)
+		return err
+	}, false},
+	{building, "avgTiming", "N", "the runs over which a kernel's time is averaged", intFlag(1, 1<<16, func(o *Options, n int) { o.config.TimingRuns = n }), false},
+	{building, "preview", "+A,-B", "line 8's preview features, which are always on", setPreview, true},
+	{building, "cpuOnly", "", "build for all GPUs, and without one (RTX)", nil, false},
+	{building, "maxBatch", "N", "the largest first dimension of inputs that no shape flag names", intFlag(1, math.MaxInt32, func(o *Options, n int) { o.maxBatch = n }), false},
 	{building, "excludeLeanRuntime", "", "leave the lean runtime out of a version-compatible plan", nil, false},
 	{building, "hardwareCompatibilityLevel", "LEVEL", "none or ampere+", oneOf("none", "ampere+"), false},
 	{building, "sparsity", "MODE", "disable or enable", oneOf("disable", "enable"), false},
@@ -187,15 +198,12 @@ func setPools(o *Options, v string) error {
 	return err
 }
 
-func setLayerPrecisions(o *Options, v string) error {
-	layers, err := parseNamed(v, "name:fp32", func(kind string) (t tensor.DataType, err error) {
-		if t.UnmarshalText([]byte(kind)) != nil || t != tensor.TypeFloat32 {
-			err = errors.New("only fp32 can be asked for: for another type, cast in the model and build with --stronglyTyped")
-		}
-		return t, err
-	})
-	o.config.FP32Layers = slices.Sorted(maps.Keys(layers))
-	return err
+func setRuntime(o *Options, v string) error {
+	if v != "full" {
+		return errors.New("only the full runtime can be asked for: for a lean one, put it alone in PURETRT_LIB_PATH and use --loadEngine")
+	}
+	o.noteNothingToDo("useRuntime=full", "that is the default")
+	return nil
 }
 
 func setPercentiles(o *Options, v string) error {
@@ -234,5 +242,6 @@ func Usage() string {
 		_, _ = fmt.Fprintf(columns, "  --%s\t%s\n", strings.TrimSuffix(f.name+"="+f.value, "="), f.help)
 	}
 	_ = columns.Flush() // a strings.Builder cannot fail
+	text.WriteString("\nOld flags, such as --workspace, --buildOnly and --explicitBatch, are taken as what has replaced them.\n")
 	return text.String()
 }

@@ -41,6 +41,9 @@ func (j *job) infer(ctx context.Context, engine *trt.Engine) error {
 	if err != nil {
 		return err
 	}
+	if err := j.checkInputs(engine, w); err != nil {
+		return err
+	}
 	timer, err := measure.NewTimer(ctx, engine, w, options)
 	if errors.Is(err, trt.ErrInput) {
 		return fmt.Errorf("%w (see --shapes, --useProfile and --loadInputs)", err)
@@ -81,6 +84,10 @@ func (j *job) timeRuns(ctx context.Context, timer *measure.Timer, options measur
 	}
 	j.printTrace(trace, options)
 	if err := j.export("exportTimes", func() ([]byte, error) { return timesJSON(trace) }); err != nil {
+		return err
+	}
+	tensors, err = j.checkFlags(timer.Bindings(), tensors)
+	if err != nil {
 		return err
 	}
 	return j.reportTensors(timer.Bindings(), tensors)
@@ -137,11 +144,7 @@ func (j *job) refit(engine *trt.Engine) error {
 	if !j.has("onnx") {
 		return errors.New("the plan cannot run without its weights: add --onnx=FILE")
 	}
-	model, err := j.loadModel()
-	if err != nil {
-		return err
-	}
-	data, err := model.Marshal()
+	data, err := j.model.Marshal()
 	if err != nil {
 		return err
 	}
@@ -149,7 +152,7 @@ func (j *job) refit(engine *trt.Engine) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(refitter.RefitFromONNX(data, model.Dir), refitter.Close())
+	return errors.Join(refitter.RefitFromONNX(data, j.model.Dir), refitter.Close())
 }
 
 // workload reads or generates the engine's inputs.
@@ -199,6 +202,12 @@ func (j *job) workload(inputs []tensor.Info, tensors []trt.TensorBinding) (measu
 			w.Inputs[in.Name] = tensor.FromBytes(in.DataType, w.Raw[in.Name], numbers...)
 		}
 		j.console.info("Input %s: %s, %s, %s", in.Name, formatShape(t.Shape()), in.DataType, source)
+	}
+	if j.has("batch") && !slices.ContainsFunc(inputs, func(in tensor.Info) bool {
+		shape := w.Inputs[in.Name].Shape()
+		return len(shape) > 0 && shape[0] == int64(j.batch)
+	}) {
+		return w, fmt.Errorf("--batch=%d is the first dimension of no input, since the model or a shape flag fixes that: drop it", j.batch)
 	}
 	return w, nil
 }

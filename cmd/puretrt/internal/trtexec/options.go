@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/measure"
+	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
@@ -23,19 +24,22 @@ type Options struct {
 
 	args []string
 	// given has the value of each flag on the command line, by name, with aliases resolved.
-	given    map[string]string
-	warnings []string
+	given           map[string]string
+	warnings, notes []string
+	refused         []error
 
-	config                      builder.Config
-	dla                         builder.DLA
-	inputFormats, outputFormats []builder.Format
-	plugins                     []string
+	config                            builder.Config
+	dla                               builder.DLA
+	inputFormats, outputFormats       []builder.Format
+	layerPrecisions, layerOutputTypes named[tensor.DataType]
+	plugins                           []string
 	// profiles have the smallest, optimal and largest shapes.
 	profiles [][3]shapes
 	shapes   shapes
 	files    named[string]
 
 	device, useProfile, streams, averaged int
+	batch, maxBatch                       int
 	limits                                measure.Limits
 	idle                                  time.Duration
 	percentiles                           []float64
@@ -55,7 +59,7 @@ func (o *Options) warn(format string, args ...any) {
 	o.warnings = append(o.warnings, fmt.Sprintf(format, args...))
 }
 
-// Parse reads trtexec's arguments. It touches no file and loads no library.
+// Parse reads trtexec's arguments. Its error names all that it refuses. It touches no file and loads no library.
 func Parse(args []string) (*Options, error) {
 	o := &Options{
 		args: args, given: map[string]string{}, streams: 1, averaged: 10, percentiles: []float64{90, 95, 99},
@@ -67,25 +71,44 @@ func Parse(args []string) (*Options, error) {
 		return o, nil
 	}
 	profiles := profileReader{bounds: map[int]*[3]shapes{}}
-	for _, arg := range args {
-		f, value, err := o.lookUp(arg)
-		if err != nil {
-			return nil, err
+	lastWasRefused := false
+	for i, written := range args {
+		// A value after a space has been named with its flag.
+		if lastWasRefused && !strings.HasPrefix(written, "-") && !strings.Contains(args[i-1], "=") {
+			continue
 		}
-		if err := errors.Join(profiles.add(f.name, value), o.set(f, value)); err != nil {
-			return nil, fmt.Errorf("%s: %w", arg, err)
+		before := len(o.refused)
+		for _, arg := range o.replace(written) {
+			o.take(arg, &profiles)
 		}
+		lastWasRefused = len(o.refused) > before
 	}
-	var err error
-	o.profiles, err = profiles.list()
-	if err != nil {
-		return nil, err
+	// Flags that were refused would be missed here.
+	if len(o.refused) == 0 {
+		o.check(&profiles)
 	}
-	if err := o.check(); err != nil {
-		return nil, err
+	if len(o.refused) > 0 {
+		return nil, &usageError{o.refusals(), o}
 	}
 	o.completeProfiles()
 	return o, nil
+}
+
+func (o *Options) take(arg string, profiles *profileReader) {
+	if name, _, _ := strings.Cut(arg, "="); o.noteObsolete(strings.TrimPrefix(name, "--")) {
+		return
+	}
+	f, value, err := o.lookUp(arg)
+	if err != nil {
+		o.refuse("%w", err)
+	} else if err := errors.Join(profiles.add(f.name, value), o.set(f, value)); err != nil {
+		o.refuse("%s: %w", arg, err)
+	}
+}
+
+// readsModel reports whether --onnx is built, or has the weights of a stripped plan.
+func (o *Options) readsModel() bool {
+	return o.has("onnx") && (!o.has("loadEngine") || o.has("stripWeights"))
 }
 
 // lookUp finds the flag that an argument names, and returns it with the argument's value.
@@ -98,7 +121,7 @@ func (o *Options) lookUp(arg string) (f flag, value string, err error) {
 	name = cmp.Or(aliases[name], name)
 	i := slices.IndexFunc(flags, func(f flag) bool { return f.name == name })
 	if i < 0 {
-		return f, "", refusal(name, value)
+		return f, "", refusal(name)
 	}
 	f = flags[i]
 	switch {
@@ -176,38 +199,44 @@ func (p *profileReader) list() ([][3]shapes, error) {
 }
 
 // check refuses flags that do not fit together, and warns of those that have no effect.
-func (o *Options) check() error {
+func (o *Options) check(profiles *profileReader) {
+	var err error
+	o.profiles, err = profiles.list()
+	if err != nil {
+		o.refuse("%w", err)
+	}
 	for _, pair := range [][2]string{
 		{"loadEngine", "saveEngine"}, {"useCudaGraph", "noCudaGraph"}, {"useSpinWait", "noSpinWait"},
 		{"noDataTransfers", "includeDataTransfers"}, {"nativeInstanceNorm", "pluginInstanceNorm"},
 	} {
 		if o.has(pair[0]) && o.has(pair[1]) {
-			return fmt.Errorf("--%s and --%s exclude each other: drop one", pair[0], pair[1])
+			o.refuse("--%s and --%s exclude each other: drop one", pair[0], pair[1])
 		}
 	}
 	for _, pair := range [][2]string{{"getPlanVersionOnly", "loadEngine"}, {"weightStreamingBudget", "allowWeightStreaming"}} {
 		if o.has(pair[0]) && !o.has(pair[1]) {
-			return fmt.Errorf("--%s needs --%s", pair[0], pair[1])
+			o.refuse("--%s needs --%s", pair[0], pair[1])
 		}
 	}
 	switch builds := !o.has("loadEngine"); {
 	case builds && !o.has("onnx"):
-		return errors.New("there is no model: give --onnx=FILE or --loadEngine=FILE")
-	case builds && o.useProfile >= len(o.profiles):
-		return fmt.Errorf("--useProfile=%d: the last profile is %d", o.useProfile, len(o.profiles)-1)
-	case builds && o.has("layerPrecisions") && cmp.Or(o.given["precisionConstraints"], "none") == "none":
-		return errors.New("--layerPrecisions has no effect without --precisionConstraints=obey: add that")
+		o.refuse("there is no model: give --onnx=FILE or --loadEngine=FILE")
+	case builds && err == nil && o.useProfile >= len(o.profiles):
+		o.refuse("--useProfile=%d: the last profile is %d", o.useProfile, len(o.profiles)-1)
+	case builds && (o.has("layerPrecisions") || o.has("layerOutputTypes")) && cmp.Or(o.given["precisionConstraints"], "none") == "none":
+		o.warn("The layers' types are obeyed, although NVIDIA's trtexec would ignore them without --precisionConstraints.")
+	case builds && o.has("precisionConstraints") && !o.has("layerPrecisions") && !o.has("layerOutputTypes"):
+		o.noteNothingToDo("precisionConstraints", "no layer is given a type")
 	}
 	for _, f := range flags {
 		switch {
 		case !o.has(f.name):
-		case f.stage == building && o.has("loadEngine"):
+		case f.stage == building && !o.readsModel():
 			o.warn("--%s has no effect on a plan that is built already.", f.name)
 		case f.stage == running && o.has("skipInference"):
 			o.warn("--%s has no effect with --skipInference.", f.name)
 		}
 	}
-	return nil
 }
 
 // completeProfiles fills each missing bound of a profile from the others.

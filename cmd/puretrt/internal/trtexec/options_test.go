@@ -2,13 +2,13 @@ package trtexec
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -17,22 +17,6 @@ func parse(t *testing.T, line string) *Options {
 	o, err := Parse(strings.Fields("--onnx=m " + line))
 	require.NoError(t, err)
 	return o
-}
-
-func TestIntegerSumsAreKeptFromTheFP16Flag(t *testing.T) {
-	model := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Node("MatMul", "x x", "y").Output("y", tensor.TypeFloat32, 2, 2).Model()
-	usesFlag := func() bool {
-		j := &job{Options: parse(t, "--fp16")}
-		rewritten, err := j.rewritePrecision(model)
-		require.NoError(t, err)
-		assert.Len(t, rewritten.Graph.Node, 1)
-		cfg := j.config
-		require.NoError(t, j.setPrecision(&cfg, rewritten))
-		return cfg.FP16
-	}
-	assert.True(t, usesFlag())
-	model.Graph.Node[0].RequireFloat32()
-	assert.False(t, usesFlag())
 }
 
 func TestShapesAndFiles(t *testing.T) {
@@ -55,45 +39,41 @@ func TestMissingBounds(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]int64{"2": 2 << 20, "0.5k": 512, "4096M": 4 << 30, "1.5G": 3 << 29, "100B": 100, "0": 1} {
+	for text, want := range map[string]int64{"2": 2 << 20, "0.5k": 512, "4096M": 4 << 30, "1.5G": 3 << 29, "100B": 100, "3MiB": 3 << 20, "1gb": 1 << 30, "0": 1} {
 		assert.Equal(t, want, parse(t, "--memPoolSize=workspace:"+text).config.Workspace, text)
 	}
 }
 
 var mistakes = map[string]string{
-	"--saveEngine p":                   "--saveEngine=FILE",
-	"p":                                "not a flag",
-	"--FP16":                           "write --fp16",
-	"--min-shapes=x:1":                 "write --minShapes",
-	"--nonsense":                       "unknown option",
-	"--onnx=other":                     "given already",
-	"--shapes=x:1X3":                   "small x",
-	"--shapes=1x3":                     "colon",
-	"--shapes=x:1,x:2":                 "twice",
-	"--shapes=**:1":                    "more than one",
-	"--memPoolSize=workspace:1MiB":     "not a size",
-	"--memPoolSize=workspace:NaN":      "not a size",
-	"--memPoolSize=workspace:1e30":     "not a size",
-	"--memPoolSize=tacticSharedMem:1K": "use workspace",
-	"--duration=-2":                    "from 0",
-	"--percentile=101":                 "to 100",
-	"--avgRuns=0":                      "from 1",
-	"--builderOptimizationLevel=6":     "to 5",
-	"--useProfile=1":                   "last profile",
-	"--useCudaGraph --noCudaGraph":     "exclude",
-	"--loadEngine=a --saveEngine=b":    "exclude",
-	"--weightStreamingBudget=1G":       "--allowWeightStreaming",
-	"--layerPrecisions=a:fp32":         "--precisionConstraints=obey",
-	"--layerPrecisions=a:fp16":         "only fp32",
-	"--inputIOFormats=fp16:chw+hwc8":   "name one",
-	"--sparsity=force":                 "use disable or enable",
-	"--profilingVerbosity=none":        "use layer_names_only or detailed",
-	"--buildOnly":                      "--skipInference",
-	"--batch=8":                        "--shapes",
-	"--maxBatch=8":                     "--maxShapes",
-	"--explicitBatch":                  "drop it",
-	"--heuristic":                      "--builderOptimizationLevel",
-	"--loadRefOutputs=y:f":             "puretrt compare",
+	"--saveEngine p":                     "--saveEngine=FILE",
+	"p":                                  "not a flag",
+	"--FP16":                             "write --fp16",
+	"--min-shapes=x:1":                   "write --minShapes",
+	"--nonsense":                         "unknown option",
+	"--onnx=other":                       "given already",
+	"--shapes=x:1X3":                     "small x",
+	"--shapes=1x3":                       "colon",
+	"--shapes=x:1,x:2":                   "twice",
+	"--shapes=**:1":                      "more than one",
+	"--memPoolSize=workspace:NaN":        "not a size",
+	"--memPoolSize=workspace:1e30":       "not a size",
+	"--memPoolSize=tacticSharedMem:1K":   "use workspace",
+	"--duration=-2":                      "from 0",
+	"--percentile=101":                   "to 100",
+	"--avgRuns=0":                        "from 1",
+	"--builderOptimizationLevel=6":       "to 5",
+	"--useProfile=1":                     "last profile",
+	"--useCudaGraph --noCudaGraph":       "exclude",
+	"--loadEngine=a --saveEngine=b":      "exclude",
+	"--weightStreamingBudget=1G":         "--allowWeightStreaming",
+	"--layerPrecisions=a:fp64x":          "not a type",
+	"--memPoolSize=workspace:1iB":        "not a size",
+	"--workspace 512":                    "--workspace=MIB",
+	"--useRuntime=lean":                  "PURETRT_LIB_PATH",
+	"--preview=-fasterDynamicShapes0805": "not supported",
+	"--sparsity=force":                   "use disable or enable",
+	"--profilingVerbosity=none":          "use layer_names_only or detailed",
+	"--loadRefOutputs=y:f":               "puretrt compare",
 
 	"--profile=1 --minShapes=x:1":             "no gap",
 	"--profile=0 --fp16 --minShapes=x:1":      "directly follow",
@@ -109,6 +89,20 @@ func TestMistakesNameTheCure(t *testing.T) {
 	}
 }
 
+func TestOldFlagsAreTheirReplacements(t *testing.T) {
+	for old, now := range map[string]string{
+		"--workspace=512": "--memPoolSize=workspace:512M", "--buildOnly": "--skipInference", "--heuristic": "--builderOptimizationLevel=2",
+		"--heuristic --builderOptimizationLevel=4": "--builderOptimizationLevel=4", "--stripAllWeights": "--stripWeights --refit",
+		"--nvtxMode=verbose": "--profilingVerbosity=detailed", "--explicitBatch": "", "--minTiming=1": "",
+	} {
+		got, want := parse(t, old), parse(t, now)
+		assert.Equal(t, sortedKeys(want.given), sortedKeys(got.given), old)
+		assert.Equal(t, want.given["profilingVerbosity"], got.given["profilingVerbosity"], old)
+		assert.Equal(t, want.config, got.config, old)
+		assert.Len(t, got.notes, 1, old)
+	}
+}
+
 func TestEachFlagHasOneMeaning(t *testing.T) {
 	seen := map[string]bool{}
 	for _, f := range flags {
@@ -116,11 +110,9 @@ func TestEachFlagHasOneMeaning(t *testing.T) {
 		seen[f.name] = true
 	}
 	for _, n := range featureFlags {
-		for _, name := range strings.Fields(n.flags) {
-			assert.True(t, seen[name], name)
-		}
+		assert.True(t, seen[n.flag], n.flag)
 	}
-	for names := range replacements {
+	for _, names := range slices.Concat(sortedKeys(replacements), sortedKeys(obsolete)) {
 		for _, name := range strings.Fields(names) {
 			assert.False(t, seen[name], name)
 			seen[name] = true

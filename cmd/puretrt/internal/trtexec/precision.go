@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/compile/precision"
 	"github.com/puretrt/puretrt/internal/compile/precision/calibtable"
-	"github.com/puretrt/puretrt/internal/onnx"
-	"github.com/puretrt/puretrt/trt/builder"
+	"github.com/puretrt/puretrt/tensor"
 )
 
 // madeUpRange is the range of every tensor under --int8 with no table.
@@ -18,93 +18,171 @@ const madeUpRange = 4
 
 const makeTable = "Make a table with 'puretrt calibrate' and give it as --calib=FILE."
 
-// rewritePrecision puts --fp16, --bf16 or --best into the graph of a model whose
-// integer products were lowered to floats. A builder flag would let their sums overflow.
-func (j *job) rewritePrecision(model *onnx.Model) (*onnx.Model, error) {
-	options := precision.Options{Precision: precision.FP16}
-	if j.has("bf16") {
-		options.Precision = precision.BF16
-	} else if !j.has("fp16") && !j.has("best") {
-		return model, nil
-	}
-	for n := range model.GetGraph().AllNodes() {
-		if n.RequiresFloat32() && (n.Op() == "MatMul" || n.Op() == "Conv") && !j.stronglyTyped() {
-			j.rewritten = true
-			rewritten, _, err := precision.Apply(model, options)
-			return rewritten, err
-		}
-	}
-	return model, nil
-}
+// usesPrecisionFlags reports whether the network is weakly typed, so that the builder chooses its types.
+func (j *job) usesPrecisionFlags() bool { return j.lib.Has(abi.FeatureWeakTyping) && !j.stronglyTyped }
 
-// setPrecision applies --fp16, --int8, --best and their kin, and gives INT8 its ranges.
-func (j *job) setPrecision(cfg *builder.Config, model *onnx.Model) (err error) {
+// setPrecision applies --fp16, --int8, --best and their kin, and the types of single layers: by builder flags
+// where the line has them, and otherwise by rewriting the graph. quantized says that the file has Q/DQ nodes.
+func (j *job) setPrecision(layers []layerType, quantized bool) error {
+	cfg, best := &j.config, j.has("best")
+	// A builder flag would let TensorRT choose 16 bits for the nodes that lowering has marked.
+	j.stronglyTyped = j.has("stronglyTyped") || j.has("allowWeightStreaming") || j.model.RequiresFloat32() && (best || j.has("fp16") || j.has("bf16"))
 	if j.has("fp8") || j.has("int4") {
-		if len(j.plugins) > 0 && !j.stronglyTyped() {
-			return errors.New("--fp8 and --int4 are not supported for plugins: use --stronglyTyped")
+		if len(j.plugins) > 0 && j.usesPrecisionFlags() {
+			j.refuse("--fp8 and --int4 are not supported for plugins: use --stronglyTyped")
 		}
-		j.console.warn("--fp8 and --int4 set no builder flag: the model's Q/DQ nodes decide where those types are used.")
+		j.console.note("--fp8 and --int4 have nothing to do: the model's Q/DQ nodes decide where those types are used.")
 	}
-	if j.stronglyTyped() {
-		for _, flag := range []string{"fp16", "bf16", "int8", "best", "calib"} {
-			if j.has(flag) && (!j.rewritten || flag == "int8" || flag == "calib") {
+	if j.has("stronglyTyped") {
+		for _, flag := range []string{"fp16", "bf16", "int8", "best", "calib", "layerPrecisions", "layerOutputTypes"} {
+			if j.has(flag) {
 				j.console.warn("--%s has no effect: a strongly typed network computes in the model's types.", flag)
 			}
 		}
 		return nil
 	}
-	best := j.has("best")
-	cfg.FP16, cfg.BF16, cfg.INT8 = best || j.has("fp16"), j.has("bf16"), best || j.has("int8")
-	if gpu, err := cuda.Device(j.device).Properties(); best && err == nil && gpu.Major >= 8 && j.lib.Has(abi.FeatureBF16Flag) {
-		cfg.BF16 = true
+	cfg.FP16, cfg.BF16 = best || j.has("fp16"), j.allowsBF16()
+	ranges, err := j.int8Ranges(quantized || precision.HasQDQ(j.model))
+	if err != nil {
+		return err
 	}
-	if cfg.DLA != nil && !cfg.INT8 {
+	j.applyLayerTypes(layers, ranges)
+	if len(ranges) == 0 {
+		ranges = nil
+	}
+	if !j.usesPrecisionFlags() {
+		return j.rewritePrecision(ranges)
+	}
+	// Without the flag the builder refuses Q/DQ nodes, which lowering may have made.
+	cfg.INT8, cfg.Ranges = ranges != nil || precision.HasQDQ(j.model), ranges
+	if j.has("useDLACore") && !cfg.INT8 {
 		cfg.FP16 = true // the DLA has no FP32
 	}
-	switch quantized := precision.HasQDQ(model); {
-	case j.has("calib") && (!cfg.INT8 || quantized):
-		j.console.warn("--calib has no effect without --int8, or on a model with Q/DQ nodes.")
-	case !cfg.INT8 || quantized:
-	case j.has("calib"):
-		cfg.Ranges, _, err = calibtable.ReadFile(j.given["calib"])
-		if errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("--calib: %w: make the table with 'puretrt calibrate'", err)
-		}
-	case j.keepsResults() != "" && !j.has("int8"):
-		cfg.INT8 = false
-		j.console.warn("--best leaves INT8 out, because %s needs right outputs and there is no calibration table. %s", j.keepsResults(), makeTable)
-	default:
-		if err := j.timingOnly("INT8 has no calibration table, so the ranges would be made up", makeTable); err != nil {
-			return err
-		}
-		var names []string
-		names, err = precision.Activations(model)
-		for _, out := range model.Outputs() {
-			names = append(names, out.Name)
-		}
-		cfg.Ranges = map[string]float32{}
-		for _, name := range names {
-			cfg.Ranges[name] = madeUpRange
-		}
-	}
-	return err
+	return nil
 }
 
-// keepsResults returns a flag that saves the plan or gives its outputs, or "" if the plan is only timed.
-func (j *job) keepsResults() string {
-	for _, flag := range []string{"saveEngine", "dumpOutput", "exportOutput", "dumpRawBindingsToFile"} {
-		if j.has(flag) && (flag == "saveEngine" || !j.has("skipInference")) {
+// allowsBF16 reports whether BF16 is both asked for and to be had.
+func (j *job) allowsBF16() bool {
+	gpu, noGPU := cuda.Device(j.device).Properties()
+	available := (j.lib.Has(abi.FeatureBF16Flag) || j.lib.Has(abi.FeatureStrongTyping)) && (noGPU != nil || gpu.Major >= 8)
+	switch {
+	case !j.has("bf16"):
+		return available && j.has("best") && j.usesPrecisionFlags()
+	case j.has("fp16") || j.has("best"):
+		if available && j.usesPrecisionFlags() {
+			return true
+		}
+		j.console.note("--bf16 has nothing to do: here a network gets one type of 16 bits, and that is FP16.")
+		return false
+	case !available:
+		j.refuseOnThisLine("bf16", "it needs line 10 or later, and an Ampere or later GPU: use --fp16")
+	}
+	return available
+}
+
+// int8Ranges returns the range of each tensor that may be INT8, or nil if none may be that is not so in the model.
+func (j *job) int8Ranges(quantized bool) (map[string]float32, error) {
+	wanted := j.has("int8") || j.has("best")
+	switch {
+	case j.has("calib") && (!wanted || quantized):
+		j.console.warn("--calib has no effect without --int8, or on a model with Q/DQ nodes.")
+		return nil, nil
+	case !wanted || quantized:
+		return nil, nil
+	case j.has("calib"):
+		ranges, _, err := calibtable.ReadFile(j.given["calib"])
+		if errors.Is(err, fs.ErrNotExist) {
+			j.refuse("--calib: %w: make the table with 'puretrt calibrate'", err)
+			return nil, nil
+		}
+		return ranges, err
+	case j.keepsResults() != "" && !j.has("int8"):
+		j.console.warn("--best leaves INT8 out, because %s needs right outputs and there is no calibration table. %s", j.keepsResults(), makeTable)
+		return nil, nil
+	}
+	j.timingOnly("--int8 has no calibration table, so the ranges would be made up", makeTable)
+	names, err := precision.Activations(j.model)
+	for _, out := range j.model.Outputs() {
+		names = append(names, out.Name)
+	}
+	ranges := map[string]float32{}
+	for _, name := range names {
+		ranges[name] = madeUpRange
+	}
+	return ranges, err
+}
+
+// applyLayerTypes keeps layers from less precision than is asked for: one of 16 bits from INT8, and one of FP32 from both.
+func (j *job) applyLayerTypes(layers []layerType, ranges map[string]float32) {
+	cfg, names := &j.config, j.model.Names()
+	for _, l := range layers {
+		for _, name := range slices.Concat(l.node.GetInput(), l.node.GetOutput()) {
+			delete(ranges, name)
+		}
+		switch {
+		case l.least != tensor.TypeFloat32 || !cfg.FP16 && !cfg.BF16 && !j.has("useDLACore"):
+		case j.usesPrecisionFlags():
+			if l.node.GetName() == "" {
+				l.node.Name = new(names.Fresh(l.node.GetOpType()))
+			}
+			cfg.FP32Layers = append(cfg.FP32Layers, l.node.GetName())
+		default:
+			l.node.RequireFloat32()
+		}
+	}
+	if slices.ContainsFunc(layers, func(l layerType) bool { return l.least != tensor.TypeFloat32 }) {
+		j.console.note("A layer's type of 16 bits is the least precision that it gets. It stays in FP32 without --fp16 or --bf16, or where that is faster or safer.")
+	}
+}
+
+// rewritePrecision moves the precision from the builder's flags into the graph.
+func (j *job) rewritePrecision(ranges map[string]float32) error {
+	cfg, options := &j.config, precision.Options{Ranges: ranges}
+	switch {
+	case cfg.FP16:
+		options.Precision = precision.FP16
+	case cfg.BF16:
+		options.Precision = precision.BF16
+	case ranges == nil:
+		return nil
+	}
+	cfg.FP16, cfg.BF16 = false, false
+	model, stats, err := precision.Apply(j.model, options)
+	if errors.Is(err, precision.ErrNoMatch) && !j.has("calib") {
+		options.Ranges = nil
+		model, stats, err = precision.Apply(j.model, options)
+	}
+	if err != nil {
+		return fmt.Errorf("rewriting the graph for a lower precision: %w", err)
+	}
+	j.model = model
+	j.console.info("Precision in the graph: %s in %d nodes, int8 in %d, and %d kept in fp32", options.Precision, stats.Converted, stats.Quantized, len(stats.Kept))
+	return nil
+}
+
+// showsOutputs returns a flag that gives a run's outputs, or "".
+func (j *job) showsOutputs() string {
+	for _, flag := range []string{"dumpOutput", "exportOutput", "dumpRawBindingsToFile"} {
+		if j.has(flag) && !j.has("skipInference") {
 			return "--" + flag
 		}
 	}
 	return ""
 }
 
-// timingOnly is the rule for a plan whose outputs would be wrong: it may be timed, and nothing more.
-func (j *job) timingOnly(cause, cure string) error {
-	if flag := j.keepsResults(); flag != "" {
-		return fmt.Errorf("%s is refused, because the plan's outputs would be wrong: %s. %s", flag, cause, cure)
+// keepsResults returns a flag that saves the plan or gives its outputs, or "" if the plan is only timed.
+func (j *job) keepsResults() string {
+	if j.has("saveEngine") {
+		return "--saveEngine"
 	}
-	j.console.warn("%s. The plan is good for timing only: its outputs are wrong. %s", cause, cure)
-	return nil
+	return j.showsOutputs()
+}
+
+// timingOnly is the rule for a plan whose outputs would be wrong: it may be timed, and nothing more.
+func (j *job) timingOnly(cause, cure string) {
+	if flag := j.keepsResults(); flag != "" {
+		j.refuse("%s is refused, because the plan's outputs would be wrong: %s. %s", flag, cause, cure)
+	} else {
+		j.console.warn("%s. The plan is good for timing only: its outputs are wrong. %s", cause, cure)
+	}
 }

@@ -183,12 +183,16 @@ func formatValues(t tensor.Tensor) ([]string, error) {
 	}
 }
 
-func formatAs[T tensor.Element](t tensor.Tensor, format func(T) string) ([]string, error) {
+func valuesAs[T tensor.Element](t tensor.Tensor) ([]T, error) {
 	t, err := measure.As(tensor.TypeOf[T](), t)
 	if err != nil {
 		return nil, err
 	}
-	values, err := tensor.Data[T](t)
+	return tensor.Data[T](t)
+}
+
+func formatAs[T tensor.Element](t tensor.Tensor, format func(T) string) ([]string, error) {
+	values, err := valuesAs[T](t)
 	texts := make([]string, len(values))
 	for i, v := range values {
 		texts[i] = format(v)

@@ -42,17 +42,26 @@ type job struct {
 	lib     *trt.Library
 	console *console
 	guard   outputs.Guard
-	// rewritten says that the precision is in the graph. See [job.rewritePrecision].
-	rewritten bool
+	// model is --onnx as the parser gets it, and stronglyTyped says that its types are to be obeyed on any line.
+	model         *onnx.Model
+	stronglyTyped bool
+}
+
+func newJob(o *Options, env Env) *job {
+	return &job{Options: o, env: env, lib: env.Library, console: &console{out: env.Stdout, err: env.Stderr, verbose: o.has("verbose")}}
+}
+
+func (j *job) openLibrary() (err error) {
+	if j.lib == nil && !j.has("getPlanVersionOnly") {
+		j.lib, err = trt.Open(&trt.Options{Build: !j.has("loadEngine"), PlanFile: j.given["loadEngine"], Device: cuda.Device(j.device)})
+	}
+	return err
 }
 
 // Run does what the options say, between trtexec's first and last lines.
 func Run(ctx context.Context, o *Options, env Env) error {
-	j := &job{Options: o, env: env, lib: env.Library, console: &console{out: env.Stdout, err: env.Stderr, verbose: o.has("verbose")}}
-	var err error
-	if j.lib == nil && !j.has("getPlanVersionOnly") {
-		j.lib, err = trt.Open(&trt.Options{Build: !j.has("loadEngine"), PlanFile: j.given["loadEngine"], Device: cuda.Device(j.device)})
-	}
+	j := newJob(o, env)
+	err := j.openLibrary()
 	j.banner("RUNNING")
 	if err == nil {
 		err = errors.Join(j.run(ctx), j.Close())
@@ -90,6 +99,10 @@ func (j *job) run(ctx context.Context) error {
 		}
 		return err
 	}
+	j.dropWhatTheLineLacks()
+	for _, note := range j.notes {
+		j.console.note(note)
+	}
 	if err := j.checkFiles(); err != nil {
 		return err
 	}
@@ -100,6 +113,11 @@ func (j *job) run(ctx context.Context) error {
 	}
 	if len(j.plugins) > 0 {
 		if err := j.lib.LoadPlugins(j.plugins...); err != nil {
+			return err
+		}
+	}
+	if j.readsModel() {
+		if err := j.prepareModel(); err != nil {
 			return err
 		}
 	}
@@ -209,7 +227,7 @@ func (j *job) load(plan []byte) (engine *trt.Engine, err error) {
 	}
 	j.Closers = append(j.Closers, engine)
 	j.console.info("Engine deserialized in %.6g sec.", time.Since(start).Seconds())
-	if j.has("onnx") && j.has("loadEngine") && !j.has("stripWeights") {
+	if j.has("onnx") && !j.readsModel() {
 		j.console.warn("--onnx is not read, because --loadEngine gives the plan.")
 	}
 	return engine, nil

@@ -1,10 +1,10 @@
 package trtexec
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,13 +120,13 @@ func parseDuration(text string, unit time.Duration) (time.Duration, error) {
 	return time.Duration(v * float64(unit)), err
 }
 
+var sizeSuffix = regexp.MustCompile(`^(.*?)(B|[KMG](?:I?B)?)$`)
+
 // parseSize reads bytes with a suffix, or else a number of units.
 func parseSize(text string, unit float64) (int64, error) {
 	number := text
-	if last := len(text) - 1; last >= 0 {
-		if i := strings.IndexByte("BbKkMmGg", text[last]); i >= 0 {
-			number, unit = text[:last], math.Pow(1024, float64(i/2))
-		}
+	if parts := sizeSuffix.FindStringSubmatch(strings.ToUpper(text)); parts != nil {
+		number, unit = parts[1], math.Pow(1024, float64(strings.IndexByte("BKMG", parts[2][0])))
 	}
 	v, err := parseNumber(number, (1<<62)/unit)
 	if err != nil {
@@ -147,9 +147,10 @@ func parseFormats(text string) (formats []builder.Format, err error) {
 			}
 			entry = layout
 		}
+		// Of layouts that are joined by +, any will do.
+		choices := strings.Split(entry, "+")
+		entry = choices[max(slices.Index(choices, "chw"), 0)]
 		switch {
-		case strings.Contains(entry, "+"):
-			return nil, errors.New("TensorRT cannot be given a choice of layouts here: name one of " + entry)
 		case !slices.Contains(layouts, entry):
 			return nil, fmt.Errorf("%q is not a layout: use one of %s", entry, strings.Join(layouts, ", "))
 		case entry != "chw":
