@@ -126,17 +126,37 @@ func guardSlices(model *onnx.Model, names *onnx.Names) {
 		return
 	}
 	g := model.Index()
-	if !g.HasNegativeSize() {
-		return
-	}
+	doubtful := map[*onnx.Value]bool{}
 	for _, n := range g.AllNodes() {
-		if isSlice(n) {
+		inherits := slices.ContainsFunc(n.In, func(v *onnx.Value) bool { return doubtful[v] })
+		for _, v := range n.Out {
+			if v != nil && (v.Rank() < 0 || v.Type.Shape.Len() < 0) {
+				doubtful[v] = inherits || mayShrink(n, v)
+			}
+		}
+		if isSlice(n) && (g.HasNegativeSize() || doubtful[n.In[0]]) {
 			e := &emitter{names: names}
 			n.Input[0] = e.op("Reshape", n.Input[0], e.op("Abs", e.op("Shape", n.Input[0])))
 			graph := n.Graph.Proto
 			graph.Node = slices.Insert(graph.Node, slices.Index(graph.Node, n.NodeProto), e.nodes...)
 		}
 	}
+}
+
+var shrinkers = onnx.Ops("AveragePool Col2Im Conv ConvInteger ConvTranspose DeformConv LpPool MaxPool MaxUnpool Pad QLinearConv STFT Split")
+
+// mayShrink reports whether a node subtracts from a size that we do not know. ONNX Runtime
+// may know it, since it believes the file's sizes, and has rules for operators of its own.
+func mayShrink(n *onnx.Node, result *onnx.Value) bool {
+	if n.IsStandard() && !shrinkers[n.Op()] && len(n.Bodies) == 0 {
+		return false
+	}
+	for axis, size := range result.Dims {
+		if _, fixed := size.Int(); !fixed && !size.Equal(n.Operand(0).Dim(axis)) {
+			return true
+		}
+	}
+	return result.Rank() < 0
 }
 
 func isDivision(n *onnx.Node) bool { return (n.Op() == "Div" || n.Op() == "Mod") && len(n.In) == 2 }

@@ -114,6 +114,12 @@ func TestSliceOfANegativeSizeDoesNotAbort(t *testing.T) {
 		"MaxPool": func(g *onnxtest.Graph) *onnxtest.Graph {
 			return g.Node("MaxPool", "x", "m", attr("kernel_shape", []int64{4}))
 		},
+		"behind an unknown operator": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Node("com.microsoft.ExpandDims", "row axis", "l").Node("Conv", "l w", "m")
+		},
+		"of a size from the file": func(g *onnxtest.Graph) *onnxtest.Graph {
+			return g.Node("Relu", "any", "l").Value("l", f32, 1, 1, 1).Node("Conv", "l w", "m")
+		},
 		"Pad": func(g *onnxtest.Graph) *onnxtest.Graph { return g.Node("Pad", "x crop", "m") },
 		"Split": func(g *onnxtest.Graph) *onnxtest.Graph {
 			return g.Node("Split", "x", "j k l m", attr("axis", 2), attr("num_outputs", 4))
@@ -123,9 +129,12 @@ func TestSliceOfANegativeSizeDoesNotAbort(t *testing.T) {
 			long := shrink(onnxtest.New()).Node("Slice", "m zero two two", "p").Output("p", f32, nil)
 			short := onnxtest.New().Node("Slice", "x zero two two", "q").Output("q", f32, nil)
 			s := open(t, onnxtest.New().Opset("", 18).Input("x", f32, 1, 1, 1).Input("long", tensor.TypeBool).
+				Opset("com.microsoft", 1).Input("any", f32, 1, 1, "N").Input("row", f32, 1, 1).Init("axis", tensor.Of([]int32{0})).
 				Init("w", tensor.Zeros(f32, 1, 1, 4)).Init("crop", list[int64](0, 0, -2, 0, 0, -2)).Init("zero", list[int64](0)).Init("two", list[int64](2)).
 				Node("If", "long", "y", attr("then_branch", long), attr("else_branch", short)).Output("y", f32, nil).Model())
-			assert.Equal(t, []float32{5}, run[float32](t, s, tensor.Map{"x": tensor.Of([]float32{5}, 1, 1, 1), "long": tensor.Of([]bool{false})}))
+			x := tensor.Of([]float32{5}, 1, 1, 1)
+			in := tensor.Map{"x": x, "any": x, "row": tensor.Zeros(f32, 1, 1), "long": tensor.Of([]bool{false})}
+			assert.Equal(t, []float32{5}, run[float32](t, s, in))
 		})
 	}
 }

@@ -18,6 +18,7 @@ var operandRewrites = []rewrite{
 	{"LayerNormalization statistics", onnx.Ops("LayerNormalization"), everyTarget, computeLayerStatistics},
 	{"BatchNormalization statistics", onnx.Ops("BatchNormalization"), everyTarget, computeBatchStatistics},
 	{"float16 InstanceNormalization", onnx.Ops("InstanceNormalization"), Target.hasOlderParser, widenInstanceNormalization},
+	{"InstanceNormalization of one element", onnx.Ops("InstanceNormalization"), Target.from107, normalizeOneElement},
 }
 
 func hasEmptyAxes(n node) bool {
@@ -166,4 +167,13 @@ func widenInstanceNormalization(n node) []*onnx.NodeProto {
 	e, wide, channels := n.emit(), tensor.TypeFloat32, int64(len(scale))
 	y := e.with(n.Attribute...).op("InstanceNormalization", e.cast(n.input(0), wide), e.numbers(wide, scale, channels), e.numbers(wide, bias, channels))
 	return e.finish(e.cast(y, tensor.TypeFloat16))
+}
+
+// normalizeOneElement spells out an InstanceNormalization with one element for each channel, which does not build. That is its own mean.
+func normalizeOneElement(n node) []*onnx.NodeProto {
+	if n.rank(0) < 3 || !onnx.Product(n.Operand(0).Dims[2:]).Is(1) {
+		return nil
+	}
+	e, x := n.emit(), n.input(0)
+	return e.finish(e.add(e.sub(x, x), e.layAlong(n.input(2), 1, n.rank(0))))
 }

@@ -124,3 +124,12 @@ func TestFloat16InstanceNormalization(t *testing.T) {
 		s.tolerance = 2e-3
 	})
 }
+
+func TestInstanceNormalizationOfOneElement(t *testing.T) {
+	checkRewrite(t, rtx17, "InstanceNormalization of one element", func(s *sample) {
+		shape := append(s.shape(2, 2), pick(s, []int64{1}, []int64{1, 1})...)
+		s.feed("x", s.floats(shape...), 0)
+		s.Init("scale", s.floats(shape[1])).Init("bias", s.floats(shape[1])).Node("InstanceNormalization", "x scale bias", "y", attr("epsilon", 0.01))
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
