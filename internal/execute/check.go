@@ -232,8 +232,8 @@ func (x *Executor) openForReruns(first error) error {
 	return nil
 }
 
-// badIndex matches what ONNX Runtime's Gather and Scatter operators say of an index outside its axis.
-var badIndex = regexp.MustCompile(`indices element out of data bounds|invalid ind(ex|ice) found|Out of range value in index tensor`)
+// badIndex matches what ONNX Runtime's Gather and Scatter operators say of an index outside its axis, and the name of a guard that finds a zero divisor.
+var badIndex = regexp.MustCompile(`indices element out of data bounds|invalid ind(ex|ice) found|Out of range value in index tensor|integer division by zero`)
 
 // asInputError makes the fallback's error about an index match [trt.ErrInput], as a check's does.
 func asInputError(err error) error {

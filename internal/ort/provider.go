@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 
@@ -39,13 +40,13 @@ func loadForGPU() (*library, error) {
 }
 
 func openForGPU(file loader.File) (*library, error) {
-	runtime, err := file.PrepareCUDAProvider()
+	cudart, err := file.PrepareCUDAProvider()
 	if err != nil {
 		return nil, err
 	}
 	// cuDNN's front end looks for a CUDA runtime by itself, and could take that of a TensorRT for another CUDA version.
 	const runtimeVariable = "CUDNN_FRONTEND_CUDART_LIB_NAME"
-	if err := os.Setenv(runtimeVariable, cmp.Or(os.Getenv(runtimeVariable), runtime)); err != nil {
+	if err := os.Setenv(runtimeVariable, cmp.Or(os.Getenv(runtimeVariable), cudart)); err != nil {
 		return nil, err
 	}
 	l, err := open(file)
@@ -87,8 +88,21 @@ func (c *calls) addProvider(options uintptr, o Options) {
 	if o.NoTF32 {
 		settings["use_tf32"] = "0"
 	}
+	c.useCleanThread(o.Stream)
 	c.do(appendCUDAProvider, options, c.providerOptions(settings))
 	c.do(addSessionConfigEntry, options, c.text("session.record_ep_graph_assignment_info"), c.text("1"))
+}
+
+var cudaGetLastError = native.DeclareCUDA("cudaGetLastError")
+
+// useCleanThread keeps the series on one thread until its end, and clears CUDA's last error there.
+// The provider asks for that after each node, and would take some earlier call's failure for its own.
+func (c *calls) useCleanThread(stream *cuda.Stream) {
+	runtime.LockOSThread()
+	c.releases = append(c.releases, runtime.UnlockOSThread)
+	call := native.HandleOf(stream).Scope.Begin("clear CUDA's last error")
+	defer call.End()
+	cudaGetLastError.Call(call)
 }
 
 // provider is the part of a session that runs on the CUDA provider.

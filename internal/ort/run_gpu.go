@@ -57,6 +57,7 @@ func (s *Session) RunOnGPU(ctx context.Context, inputs, into tensor.Map) (output
 	}
 	r := gpuRun{calls: s.library.begin("run the model"), provider: s.gpu, session: s, wait: len(s.gpu.cpuNodes) > 0 || s.branches}
 	defer r.end()
+	r.useCleanThread(r.stream)
 	outputs, err = r.run(ctx, inputs, into)
 	if r.wait || err != nil {
 		err = cmp.Or(err, r.stream.Synchronize())

@@ -169,11 +169,8 @@ func answerOnce(ctx context.Context, cache, model, output string, inputs []strin
 			return err
 		}
 	}
-	opts := &session.Options{FallbackGPU: true}
+	opts := &session.Options{FallbackGPU: true, BuildInBackground: true}
 	opts.EngineCache.Dir = cache
-	if err := opts.Set("build_in_background", "1"); err != nil {
-		return err
-	}
 	s, err := session.Open(ctx, model, opts)
 	if err != nil {
 		return err

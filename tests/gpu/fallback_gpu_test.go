@@ -200,7 +200,7 @@ func TestFallbackGPUKeepsTheChecks(t *testing.T) {
 			"ScatterElements": {indexed().Node("ScatterElements", "table i at", "y"), at(repeated...), at(1e9), "index"},
 			"Div": {
 				onnxtest.New().Input("a", tensor.TypeInt64, 2).Input("b", tensor.TypeInt64, 2).Node("Div", "a b", "y").Output("y", tensor.TypeInt64, 2),
-				tensor.Map{"a": ints(7, math.MinInt64), "b": ints(2, -1)}, tensor.Map{"a": ints(1, 1), "b": ints(1, 0)}, "division by zero",
+				tensor.Map{"a": ints(7, math.MinInt64), "b": ints(2, -1)}, tensor.Map{"a": ints(1, 1), "b": ints(1, 0)}, "(Div)",
 			},
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -208,9 +208,7 @@ func TestFallbackGPUKeepsTheChecks(t *testing.T) {
 				s := providerOpen(t, g, path, strings.Fields(name)[0], "trt_min_subgraph_size=1000")
 				_, err := s.Run(t.Context(), c.bad)
 				assert.ErrorContains(t, err, c.message)
-				if name != "Div" {
-					assert.ErrorIs(t, err, trt.ErrInput)
-				}
+				assert.ErrorIs(t, err, trt.ErrInput)
 				partitionCompare(t, s, path, c.good, 0)
 			})
 		}
