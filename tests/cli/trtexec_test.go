@@ -262,6 +262,17 @@ func TestTrtexecKeepsAModelsChecks(t *testing.T) {
 	})
 }
 
+func TestTrtexecWidensLayersOfAHalfModel(t *testing.T) {
+	m := onFake(t, "rtx")
+	m.write("m.onnx", onnxtest.New().Input("x", tensor.TypeFloat16, 1).Node("Mul", "x x", "square").Named("norm/Mul").
+		Node("Div", "square x", "y").Named("norm/Div").Output("y", tensor.TypeFloat16, 1).Bytes())
+	x := tensor.Zeros(tensor.TypeFloat16, 1)
+	require.NoError(t, tensor.Convert(x, tensor.Of([]float32{1000}, 1)))
+	flags := "--onnx=m.onnx --fp16 --dumpOutput --loadInputs=x:" + m.write("x.bin", x.Bytes())
+	m.trtexec(flags).passes("] Infinity\n")
+	m.trtexec(flags + " --precisionConstraints=obey --layerPrecisions=norm/*:fp32").passes("] 1000\n")
+}
+
 func TestTrtexecKeepsIntegerSumsFromTheFP16Flag(t *testing.T) {
 	m := onFake(t, "10")
 	model := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Node("MatMul", "x x", "y").Output("y", tensor.TypeFloat32, 2, 2).Model()

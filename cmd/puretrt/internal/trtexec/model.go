@@ -42,7 +42,7 @@ func (j *job) lowerModel() error {
 	if _, checks := program.Signature(j.model.Outputs()).CutFlags(); checks != nil && j.has("saveEngine") {
 		j.console.warn("The plan has further outputs, which a session hides, and which are above 0 if a run fails a check: %s", checks.Names())
 	}
-	if err := j.setPrecision(j.layerTypes(names), quantized); err != nil {
+	if err := j.setPrecision(names, quantized); err != nil {
 		return err
 	}
 	j.setFormats()

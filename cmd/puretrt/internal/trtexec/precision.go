@@ -10,6 +10,7 @@ import (
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/compile/precision"
 	"github.com/puretrt/puretrt/internal/compile/precision/calibtable"
+	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -22,8 +23,8 @@ const makeTable = "Make a table with 'puretrt calibrate' and give it as --calib=
 func (j *job) usesPrecisionFlags() bool { return j.lib.Has(abi.FeatureWeakTyping) && !j.stronglyTyped }
 
 // setPrecision applies --fp16, --int8, --best and their kin, and the types of single layers: by builder flags
-// where the line has them, and otherwise by rewriting the graph. quantized says that the file has Q/DQ nodes.
-func (j *job) setPrecision(layers []layerType, quantized bool) error {
+// where the line has them, and otherwise by rewriting the graph. fileNames and quantized describe the model before lowering.
+func (j *job) setPrecision(fileNames map[string]string, quantized bool) error {
 	cfg, best := &j.config, j.has("best")
 	// A builder flag would let TensorRT choose 16 bits for the nodes that lowering has marked.
 	j.stronglyTyped = j.has("stronglyTyped") || j.has("allowWeightStreaming") || j.model.RequiresFloat32() && (best || j.has("fp16") || j.has("bf16"))
@@ -46,7 +47,7 @@ func (j *job) setPrecision(layers []layerType, quantized bool) error {
 	if err != nil {
 		return err
 	}
-	j.applyLayerTypes(layers, ranges)
+	j.applyLayerTypes(fileNames, ranges)
 	if len(ranges) == 0 {
 		ranges = nil
 	}
@@ -113,22 +114,31 @@ func (j *job) int8Ranges(quantized bool) (map[string]float32, error) {
 }
 
 // applyLayerTypes keeps layers from less precision than is asked for: one of 16 bits from INT8, and one of FP32 from both.
-func (j *job) applyLayerTypes(layers []layerType, ranges map[string]float32) {
-	cfg, names := &j.config, j.model.Names()
+func (j *job) applyLayerTypes(fileNames map[string]string, ranges map[string]float32) {
+	if len(j.layerPrecisions)+len(j.layerOutputTypes) == 0 {
+		return
+	}
+	g, names := j.model.IndexTypes(), j.model.Names()
+	layers := j.layerTypes(g, fileNames)
+	var marked []*onnx.Node
 	for _, l := range layers {
 		for _, name := range slices.Concat(l.node.GetInput(), l.node.GetOutput()) {
 			delete(ranges, name)
 		}
 		switch {
-		case l.least != tensor.TypeFloat32 || !cfg.FP16 && !cfg.BF16 && !j.has("useDLACore"):
+		case l.least != tensor.TypeFloat32:
 		case j.usesPrecisionFlags():
 			if l.node.GetName() == "" {
 				l.node.Name = new(names.Fresh(l.node.GetOpType()))
 			}
-			cfg.FP32Layers = append(cfg.FP32Layers, l.node.GetName())
+			j.config.FP32Layers = append(j.config.FP32Layers, l.node.GetName())
 		default:
 			l.node.RequireFloat32()
+			marked = append(marked, l.node)
 		}
+	}
+	if replacements := widen(marked, names); len(replacements) > 0 {
+		j.model = g.Replace(replacements).IndexTypes().Pruned()
 	}
 	if slices.ContainsFunc(layers, func(l layerType) bool { return l.least != tensor.TypeFloat32 }) {
 		j.console.note("A layer's type of 16 bits is the least precision that it gets. It stays in FP32 without --fp16 or --bf16, or where that is faster or safer.")
