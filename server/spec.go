@@ -200,10 +200,6 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 		if value, ok := a.GetParameters()["use_tf32"]; ok {
 			given["use_tf32"] = value
 		}
-		if a.GetName() == "cuda" && len(a.GetParameters()) == 0 {
-			given["fallback_gpu"] = "1"
-			continue
-		}
 		if a.GetName() != "tensorrt" {
 			log.Warn("config.pbtxt has a gpu_execution_accelerator that this server does not support, and it has no effect", "name", a.GetName())
 			continue

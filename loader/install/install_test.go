@@ -204,6 +204,8 @@ func TestRequirements(t *testing.T) {
 		{name: "cuda", driver: "580.65.06", want: "nvidia-cuda-runtime>=11,<14"},
 		{name: "cuda", driver: "535.1", want: "nvidia-cuda-runtime-cu12>=11,<14"},
 		{name: "cuda==11.8", want: "nvidia-cuda-runtime-cu11>=11,<14,==11.8.*"},
+		{name: "onnxruntime-gpu", driver: "580.65.06", want: "onnxruntime-gpu>=1.27,<2"},
+		{name: "onnxruntime-gpu", driver: "535.1", want: "onnxruntime-gpu>=1.24,<1.27"},
 	} {
 		setDriver(t, c.driver)
 		t.Setenv("PURETRT_ALLOW_UNTESTED", c.untested)
