@@ -124,8 +124,8 @@ func TestMeasureTrtexecTakesPostedLines(t *testing.T) {
 		for i, line := range harness.TrtexecLines {
 			t.Run(strconv.Itoa(i), func(t *testing.T) {
 				args, model := strings.Fields(line.Flags), regexp.MustCompile(`(\w+)\.onnx`).FindStringSubmatch(line.Flags)[1]
-				hasTable, int8 := strings.Contains(line.Flags, "--calib"), slices.Contains(args, "--int8")
-				if slices.Contains(args, "--buildOnly") || int8 && !hasTable && model != "quantized" {
+				hasTable, quantizes := strings.Contains(line.Flags, "--calib"), slices.Contains(args, "--int8")
+				if slices.Contains(args, "--buildOnly") || quantizes && !hasTable && model != "quantized" {
 					measureTrtexec(t, g, append(args, "--builderOptimizationLevel=0")...)
 				} else if hasTable {
 					assert.InDeltaSlice(t, want[model], firstOutputs(t, args...), 0.05)
