@@ -39,6 +39,7 @@ var signatures = map[string]signature{
 	"QLinearConv":                         {"rfrrfrfro", 1, convAttributes, checkBytes(0, 3)},
 	"QLinearMatMul":                       {"rfrrfrfr", 1, "", checkBytes(0, 3)},
 	microsoft("DynamicQuantizeMatMul"):    {"frfoo", 1, "", checkBytes(1, 1)},
+	microsoft("GatherBlockQuantized"):     {"rrfo", 1, "bits block_size gather_axis quantize_axis", checkQuantizedGather},
 	microsoft("MatMulIntegerToFloat"):     {"rrffooo", 1, "", checkBytes(0, 1)},
 	microsoft("MatMulNBits"):              {"rrfooo", 1, "K N accuracy_level bits block_size weight_prepacked", checkMatMulNBits},
 	microsoft("QGemm"):                    {"rforfoooo", 1, "alpha transA transB", checkBytes(0, 3)},

@@ -21,6 +21,7 @@ var quantizedRewrites = []rewrite{
 	{"quantized operator", onnx.Ops(microsoft(qLinearList)), everyTarget, supported(quantizedOperator)},
 	{"kernel_shape", onnx.Ops("Conv"), everyTarget, spellOutKernelShape},
 	{"MatMulNBits", onnx.Ops(microsoft("MatMulNBits")), everyTarget, supported(matMulNBits)},
+	{"GatherBlockQuantized", onnx.Ops(microsoft("GatherBlockQuantized")), everyTarget, supported(quantizedGather)},
 }
 
 // quantity is a quantized tensor. Its zero point may be nil, and so may its data where that is a result.

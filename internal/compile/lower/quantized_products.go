@@ -308,3 +308,40 @@ func matMulNBits(n node) []*onnx.NodeProto {
 	e.requireFloat32(0)
 	return e.finish(e.addGiven(e.op("MatMul", n.input(0), w), 5))
 }
+
+func checkQuantizedGather(n node) string {
+	width, dt := n.AttrInt("bits", 4), n.dataType(0)
+	along, _ := n.axisOf(0, n.AttrInt("quantize_axis", 1))
+	switch {
+	case n.rank(0) != 2 || n.OperandType(0).Shape.Len() <= 0 || along != 1 || n.AttrInt("block_size", 128) < 1:
+		return "only a table of fixed size, with blocks along its rows, can be unpacked"
+	case dt == tensor.TypeUint8 && (width == 2 || width == 4 || width == 8), narrowTypes[dt].bits == 4 && n.In[0].Data() != nil:
+		return ""
+	}
+	return "only weights of 2, 4 or 8 bits can be unpacked"
+}
+
+// quantizedGather gathers from a table that the builder unpacks and dequantizes.
+func quantizedGather(n node) []*onnx.NodeProto {
+	e, block, width := n.emitFloats(), n.AttrInt("block_size", 128), n.AttrInt("bits", 4)
+	rows, columns, table, zero := n.dim(0, 0), n.dim(0, 1), e.widen(n.In[0]), 0.0
+	packed := n.dataType(0) == tensor.TypeUint8
+	if packed {
+		columns, zero = columns*8/width, float64(int(1)<<(width-1))
+		table = e.unpack(table, width, rows, columns)
+	}
+	blocks := (columns + block - 1) / block
+	perColumn := func(x string) string {
+		return e.slice(e.reshape(e.op("Expand", e.reshape(x, rows, blocks, 1), e.ints(rows, blocks, block)), rows, -1), 1, 0, columns)
+	}
+	zeros := e.float32(zero)
+	switch {
+	case n.given(3) && packed:
+		zeros = perColumn(e.unpack(e.widen(n.In[3]), width, rows, blocks))
+	case n.given(3):
+		zeros = perColumn(e.widen(n.In[3]))
+	}
+	table = e.convert(e.mul(e.sub(table, zeros), perColumn(e.toFloat(n.In[2]))), tensor.TypeFloat32, n.dataType(2))
+	e.requireFloat32(0)
+	return e.finish(e.gather(table, n.input(1), n.AttrInt("gather_axis", 0)))
+}

@@ -337,6 +337,26 @@ func TestMatMulNBits(t *testing.T) {
 	})
 }
 
+func TestGatherBlockQuantized(t *testing.T) {
+	checkEverywhere(t, "GatherBlockQuantized", func(s *sample) {
+		dt, bits := pick(s, tensor.TypeUint8, tensor.DataType(onnx.TensorProto_UINT4), tensor.TypeInt4), int64(4)
+		rows, columns, block := 2*s.between(1, 3), pick[int64](s, 16, 40, 64), pick[int64](s, 16, 32)
+		blocks := (columns + block - 1) / block
+		nibbles := func(columns int64) tensor.Tensor {
+			return tensor.FromBytes(dt, s.fullRange(tensor.TypeUint8, rows*columns/2).Bytes(), rows, columns)
+		}
+		table, zeros := nibbles(columns), nibbles(blocks)
+		if dt == tensor.TypeUint8 {
+			bits = pick[int64](s, 4, 8)
+			table, zeros = s.fullRange(dt, rows, columns*bits/8), s.fullRange(dt, rows, (blocks*bits+7)/8)
+		}
+		s.feed("ids", s.random(tensor.TypeInt64, float64(-rows), float64(rows-1), s.shape(1, 2)...), anyAxis...)
+		s.Opset("", 21).Init("table", table).Init("scales", s.floats(rows, blocks))
+		s.Node("com.microsoft.GatherBlockQuantized", "table ids scales "+s.optional("zeros", zeros), "y", attr("bits", bits), attr("block_size", block))
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
+
 func operatorCounts(m *onnx.Model) map[string]int {
 	counts := map[string]int{}
 	for n := range m.GetGraph().AllNodes() {
