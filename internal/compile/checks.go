@@ -10,6 +10,7 @@ import (
 	"github.com/puretrt/puretrt/internal/compile/lower"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/program"
+	"github.com/puretrt/puretrt/trt"
 )
 
 // checksKey is the entry of a context model's metadata that holds the host's checks, as JSON.
@@ -17,10 +18,34 @@ const checksKey = "puretrt.checks"
 
 // guard guards a lowered model, adds its rewrites to counts, and keeps the host's checks.
 func (c *Compiler) guard(m *onnx.Model, counts map[string]int) *onnx.Model {
-	guarded := lower.Guard(m, c.lowerTarget())
+	target := c.lowerTarget()
+	// A stripped engine is refitted from a model that is lowered again, with no profiles.
+	if !c.options.Config.StripWeights {
+		target.Largest = largestShapes(m.Inputs(), c.options.Config.Profiles)
+	}
+	guarded := lower.Guard(m, target)
 	maps.Copy(counts, guarded.Counts)
 	c.checks = guarded.Checks
 	return guarded.Model
+}
+
+// largestShapes returns the largest shape of each dynamic input that every profile has.
+func largestShapes(inputs program.Signature, profiles []trt.Profile) map[string][]int64 {
+	largest := map[string][]int64{}
+	for _, in := range inputs {
+		lacks := func(p trt.Profile) bool { return len(p[in.Name].Max) != len(in.Shape) }
+		if len(profiles) == 0 || slices.ContainsFunc(profiles, lacks) {
+			continue
+		}
+		most := make([]int64, len(in.Shape))
+		for _, p := range profiles {
+			for axis, size := range p[in.Name].Max {
+				most[axis] = max(most[axis], size)
+			}
+		}
+		largest[in.Name] = most
+	}
+	return largest
 }
 
 // programChecks leaves out the limits of TensorRT for the nodes that do not run there.

@@ -1,6 +1,10 @@
 package onnx
 
-import "math"
+import (
+	"math"
+
+	"github.com/puretrt/puretrt/tensor"
+)
 
 // logLimit bounds the magnitude of the logarithm of every positive float32.
 const logLimit = 104
@@ -90,4 +94,40 @@ func roundedUp(x float64) Dim {
 		return Fixed(int64(math.Ceil(x)))
 	}
 	return Dim{}
+}
+
+// leastGiven bounds v from below where the integers of x are at least low, if v rises with x. Otherwise it is -Inf or NaN.
+// It is for the logarithmic buckets of relative positions, which a Where takes only for the far ones.
+func (r *Ranges) leastGiven(v, x *Value, low float64, depth int) float64 {
+	n := v.Producer
+	of := func(i int) float64 { return r.leastGiven(n.Operand(i), x, low, depth-1) }
+	switch op := v.From(); {
+	case v == x:
+		return low
+	case depth == 0:
+	case op == "Cast" && v.Type.Elem == tensor.TypeFloat32:
+		return of(0)
+	case op == "Cast" && v.Type.Elem == tensor.TypeInt64:
+		return math.Floor(of(0)) - 1 // for rounding
+	case op == "Log":
+		return math.Log(of(0))
+	case op == "Add":
+		return of(0) + of(1)
+	case op == "Min" && len(n.In) == 2:
+		return min(of(0), of(1))
+	case (op == "Mul" || op == "Div") && isFloat(v.Type.Elem) && n.Operand(1).Type.Shape.Len() == 1:
+		data, folded := n.Operand(1).Folded()
+		factor, ok := widen[float64](data)
+		if !folded || !ok || factor[0] <= 0 {
+			break
+		}
+		if op == "Div" {
+			return of(0) / factor[0]
+		}
+		return of(0) * factor[0]
+	}
+	if least, _ := r.Of(v).Low.Bounds(nil); least != math.MinInt64 {
+		return float64(least)
+	}
+	return math.Inf(-1)
 }

@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/puretrt/puretrt/tensor"
@@ -170,12 +171,21 @@ func (r *Ranges) refined(condition, v *Value, holds bool) Range {
 	}
 	op := condition.From()
 	below, strict := op == "Less" || op == "LessOrEqual", op == "Less" || op == "Greater"
-	if !below && op != "Greater" && op != "GreaterOrEqual" || condition.Producer.Operand(0) != v {
+	if !below && op != "Greater" && op != "GreaterOrEqual" {
 		return all
 	}
 	limit, gap := r.Of(condition.Producer.Operand(1)), Fixed(0)
 	if strict == holds {
 		gap = Fixed(1)
+	}
+	if compared := condition.Producer.Operand(0); compared != v {
+		const depth = 10 // of the formula, which bounds the time
+		if low, fixed := limit.Low.Add(gap).Int(); fixed && below != holds && v != nil {
+			if least := r.leastGiven(v, compared, float64(low), depth); math.Abs(least) < 1<<53 {
+				return Range{Low: greater(all.Low, Fixed(int64(least))), High: all.High}
+			}
+		}
+		return all
 	}
 	if below == holds {
 		return Range{Low: all.Low, High: lesser(all.High, limit.High.Sub(gap))}

@@ -582,3 +582,30 @@ func TestGuardSizesWithNoFormula(t *testing.T) {
 		s.result(tensor.TypeInt64, "y")
 	}, nil)
 }
+
+func TestGuardTakesTheProfilesAsProof(t *testing.T) {
+	// RoBERTa numbers the tokens that are no padding.
+	m := onnxtest.New().Input("ids", tensor.TypeInt64, "batch", "length").Init("places", tensor.Zeros(tensor.TypeFloat32, 10, 4)).Init("one", tensor.Of([]int64{1})).
+		Node("Equal", "ids one", "padding").Node("Not", "padding", "word").Node("Cast", "word", "mask", attr("to", int(tensor.TypeInt64))).
+		Node("CumSum", "mask one", "count").Node("Mul", "count mask", "kept").Node("Add", "kept one", "at").
+		Node("Gather", "places at", "y").Output("y", tensor.TypeFloat32, nil).Model()
+	for length, outputs := range map[int64]int{8: 1, 9: 2} {
+		target := rtx17
+		target.Largest = map[string][]int64{"ids": {4, length}}
+		assert.Len(t, lower.Guard(m, target).Model.Outputs(), outputs)
+	}
+	assert.Len(t, lower.Guard(m, rtx17).Model.Outputs(), 2)
+}
+
+func TestGuardProvesBucketsOfRelativePositions(t *testing.T) {
+	for exact, outputs := range map[float32]int{8: 1, 800: 2} {
+		m := onnxtest.New().Input("x", tensor.TypeFloat32, "length").Init("table", tensor.Zeros(tensor.TypeFloat32, 16)).
+			Init("zero", tensor.Of([]int64{0})).Init("one", tensor.Of([]int64{1})).Init("near", ints(8)).Init("last", ints(15)).
+			Init("exact", floats(exact)).Init("rate", floats(9)).
+			Node("Size", "x", "length").Node("Range", "zero length one", "n").Node("Less", "n near", "small").
+			Node("Cast", "n", "f", attr("to", int(tensor.TypeFloat32))).Node("Div", "f exact", "ratio").Node("Log", "ratio", "log").Node("Mul", "log rate", "scaled").
+			Node("Cast", "scaled", "steps", attr("to", int(tensor.TypeInt64))).Node("Add", "near steps", "far").Node("Min", "far last", "clamped").
+			Node("Where", "small n clamped", "bucket").Node("Gather", "table bucket", "y").Output("y", tensor.TypeFloat32, nil).Model()
+		assert.Len(t, lower.Guard(m, line8).Model.Outputs(), outputs)
+	}
+}

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"math"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -62,6 +63,8 @@ func (s *guarded) checkIndices() (complete bool) {
 		// A body may not run at all.
 		case a.Tight && s.Graph.Parent == nil && s.checkOnHost(program.CheckIndex, a.Low, a.High, a.size):
 			ranges.Assume(a.Range, a.size)
+		// A loose range would fail valid runs, but none that a profile admits.
+		case s.target.keepsWithin(a) && s.checkOnHost(program.CheckIndex, a.Low, a.High, a.size):
 		// A constant was written for the shapes that the model has, unless those depend on data.
 		case constant && !ranges.DataShaped(s.Operand(0)):
 		default:
@@ -69,6 +72,14 @@ func (s *guarded) checkIndices() (complete bool) {
 		}
 	}
 	return complete
+}
+
+// keepsWithin reports whether the indices lie within their axis at all the shapes that the user's profiles admit.
+func (t Target) keepsWithin(a indexedAxis) bool {
+	sizes := func(axis onnx.Axis) (low, high int64) { return 0, at(t.Largest[axis.Input], axis.Index, math.MaxInt64) }
+	above, _ := a.size.Sub(a.High).Bounds(sizes)
+	below, _ := a.size.Add(a.Low).Bounds(sizes)
+	return above > 0 && below >= 0
 }
 
 func (s *guarded) guardIndices() {

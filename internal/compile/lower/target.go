@@ -18,6 +18,8 @@ type Target struct {
 	// DLAUint8 says that the parser is told to take uint8 and zero points other
 	// than 0 (trt_dla_enable_uint8_asymmetric_quantization).
 	DLAUint8 bool
+	// Largest has the largest shapes of the inputs that the user's profiles bound.
+	Largest map[string][]int64
 	// Float64AsFloat32 lets TensorRT compute float64 in float32 (allow_float64_as_float32).
 	Float64AsFloat32 bool
 	// FallbackOnGPU says that the fallback is the CUDA provider, whose indices need guards too.
