@@ -213,7 +213,7 @@ func (r BindingsReport) Outputs() []TensorBinding {
 // String gives a line for the profile and engine, and then one for each buffer.
 func (b *Bindings) String() string {
 	buffers, err := b.Buffers()
-	text := fmt.Sprintf("bindings for profile %d of engine %q", b.options.Profile, b.engine.name)
+	text := fmt.Sprintf("bindings for profile %d of engine %.64q", b.options.Profile, b.engine.name)
 	if err != nil {
 		return text + ": " + err.Error()
 	}

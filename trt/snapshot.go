@@ -231,7 +231,7 @@ func (s EngineSummary) String() string {
 	if memory == nil {
 		memory = s.DeviceMemory
 	}
-	return fmt.Sprintf("engine %q: profile=%d profiles=%d tensors=%d layers=%s device_memory=%s weights=%s refittable=%s diagnostics=%d",
+	return fmt.Sprintf("engine %.64q: profile=%d profiles=%d tensors=%d layers=%s device_memory=%s weights=%s refittable=%s diagnostics=%d",
 		s.Name, s.Profile, s.Profiles, s.IOTensors, orUnknown(s.Layers), orUnknown(memory), orUnknown(s.TotalWeights), orUnknown(s.Refittable), s.Diagnostics)
 }
 

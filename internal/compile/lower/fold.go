@@ -82,6 +82,9 @@ func (n node) needsDeciding() bool {
 	if n.Operand(0).Constant != nil {
 		return false
 	}
+	if n.Graph.HasNegativeSize() { // which is valid in a branch that is not taken
+		return true
+	}
 	for i := range n.Out {
 		results := n.BodyResults(i)
 		a, b := at(results, 0, nil), at(results, 1, nil)

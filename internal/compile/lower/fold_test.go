@@ -147,3 +147,11 @@ func BenchmarkModel(b *testing.B) {
 		run("minilm", func() *onnx.Model { return m })
 	}
 }
+
+func TestAnIfWithAnInvalidBranchIsDecided(t *testing.T) {
+	invalid := onnxtest.New().Node("Split", "x", "a b c d", attr("num_outputs", 4)).Node("Concat", "a b c d", "p", attr("axis", 0)).Output("p", tensor.TypeFloat32, nil)
+	valid := onnxtest.New().Node("Neg", "x", "q").Output("q", tensor.TypeFloat32, nil)
+	g := vector(18).Init("four", tensor.Of([]int64{4})).Node("Size", "x", "size").Node("Equal", "size four", "long").
+		Node("If", "long", "y", attr("then_branch", invalid), attr("else_branch", valid))
+	assertGives(t, lowered(t, g, rtx17, map[string]int{"If decided": 1}), tensor.Map{"x": floats(2, -3)}, -2, 3)
+}
