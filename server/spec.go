@@ -201,7 +201,7 @@ func (spec *modelSpec) readParameters(c *config.Model, log *slog.Logger) error {
 			given["use_tf32"] = value
 		}
 		if a.GetName() != "tensorrt" {
-			log.Warn("config.pbtxt has a gpu_execution_accelerator that this server does not support, and it has no effect", "name", a.GetName())
+			log.Warn("config.pbtxt has a gpu_execution_accelerator that this server does not support, and only its use_tf32 has an effect", "name", a.GetName())
 			continue
 		}
 		for key, value := range a.GetParameters() {

@@ -28,7 +28,7 @@ def check(module: Any, address: str) -> None:
 
     rows, two = [["one", "två"], ["två", "två"]], "två".encode()
     for how in [{"binary_data": False}, {}] if http else [{}]:
-        result = infer(module, client, "words", rows, **how)
+        result = infer(module, client, "words", rows, None, **how)
         assert result.as_numpy("y").tolist() == [[two, b"four"], [b"four", b"four"]]
         assert result.as_numpy("scores").tolist() == [[2, 4], [4, 4]]
 
