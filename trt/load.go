@@ -32,7 +32,7 @@ func (r *Runtime) Load(plan []byte) (*Engine, error) {
 // depend on the file afterwards. A file that is written to during the call gives [ErrCorrupt].
 func (r *Runtime) LoadFile(path string) (*Engine, error) {
 	op := "load plan " + path
-	f, err := os.Open(path)
+	f, err := files.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("load plan: %w", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -31,11 +32,18 @@ func OpenCipherLibrary(path string) (*Cipher, error) {
 	return c, nil
 }
 
-func cPath(path string) *byte { return &append([]byte(path), 0)[0] }
+func cPath(path string) (*byte, error) {
+	converted, err := sharedlib.CPath(path)
+	return &append([]byte(converted), 0)[0], err
+}
 
 // callDecrypt asks for the size, and then for the plan. Both functions return zero for failure.
 func callDecrypt(fn uintptr, path string) ([]byte, error) {
-	name, size := cPath(path), new(uintptr)
+	name, err := cPath(path)
+	if err != nil {
+		return nil, err
+	}
+	size := new(uintptr)
 	call := func(out *byte) bool {
 		return int32(native.CallC(fn, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(out)), uintptr(unsafe.Pointer(size)))) != 0
 	}
@@ -52,9 +60,13 @@ func callDecrypt(fn uintptr, path string) ([]byte, error) {
 }
 
 func callEncrypt(fn uintptr, path string, plan []byte) error {
+	name, err := cPath(path)
+	if err != nil {
+		return err
+	}
 	// The C function takes a char*, and may well encrypt in place.
 	scratch := append(make([]byte, 0, len(plan)+1), plan...)
-	if int32(native.CallC(fn, uintptr(unsafe.Pointer(cPath(path))), uintptr(unsafe.Pointer(unsafe.SliceData(scratch))), uintptr(len(plan)))) == 0 {
+	if int32(native.CallC(fn, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(unsafe.SliceData(scratch))), uintptr(len(plan)))) == 0 {
 		return fmt.Errorf("the library's encrypt failed on %s", path)
 	}
 	return nil

@@ -85,7 +85,7 @@ func (s *Source) IsPlan() bool { return s.info.Kind == files.Plan }
 // bytes start from, and external, if not nil, the content of the model's one file of external weights.
 func (s *Source) Read(base string, external []byte) error {
 	if s.data == nil {
-		f, err := os.Open(s.Path)
+		f, err := files.Open(s.Path)
 		if err != nil {
 			return err
 		}

@@ -124,7 +124,7 @@ func IdentifyFile(path string) (Info, error) {
 	case !st.Mode().IsRegular():
 		return Info{}, fmt.Errorf("%s: %w: it is a pipe or a device: save the data to a file first", path, ErrNotModel)
 	}
-	f, err := os.Open(path)
+	f, err := Open(path)
 	if err != nil {
 		return Info{}, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"runtime"
 	"sync"
 )
@@ -36,7 +35,7 @@ func Read(r io.ReaderAt, size int64) ([]byte, error) {
 // ReadChecked reads a file or a pipe of at most limit bytes, if check accepts its first
 // HeadSize bytes. The caller adds the file's name to an error.
 func ReadChecked(path string, limit int64, check func(head []byte) error) ([]byte, error) {
-	f, err := os.Open(path)
+	f, err := Open(path)
 	if pe, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, pe.Err
 	} else if err != nil {

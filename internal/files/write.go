@@ -8,11 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"syscall"
 	"time"
-
-	"github.com/natefinch/atomic"
 )
 
 const (
@@ -33,12 +31,22 @@ func Write(path string, contents io.WriterTo) error {
 	}
 	err = replace(path, old, contents)
 	switch {
-	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+	case IsReadOnly(err):
 		return fmt.Errorf("%w: make its folder writable, or choose another", err)
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+	case IsFull(err):
 		return fmt.Errorf("%w: free some space, or choose another folder", err)
 	}
 	return err
+}
+
+// IsReadOnly reports whether a write failed because this user may not write there.
+func IsReadOnly(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, errReadOnlyDisk)
+}
+
+// IsFull reports whether a write failed on a full disk, a quota or a limit on the size of files.
+func IsFull(err error) bool {
+	return slices.ContainsFunc(errsFull, func(full error) bool { return errors.Is(err, full) })
 }
 
 // IsStream reports whether path is a pipe, a device, or a name such as /dev/stdout, which can lead to a file.
@@ -94,7 +102,7 @@ func replace(path string, old fs.FileInfo, contents io.WriterTo) (err error) {
 	}
 	err = errors.Join(err, f.Close())
 	if err == nil {
-		err = atomic.ReplaceFile(temp, path)
+		err = Rename(temp, path)
 	}
 	if err != nil {
 		_ = os.Remove(temp)

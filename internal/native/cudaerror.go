@@ -41,7 +41,7 @@ func fatal(code int) bool {
 	return false
 }
 
-const statusNotReady = 600
+const statusNoDriver, statusNotReady = 35, 600
 
 // loaded is the runtime in use, once one has found a GPU.
 var loaded atomic.Pointer[cudart]
@@ -49,9 +49,13 @@ var loaded atomic.Pointer[cudart]
 func cudaError(status int32) error { return loaded.Load().error(status) }
 
 func (r *cudart) error(status int32) error {
-	return &CUDAError{
+	e := &CUDAError{
 		Code: int(status),
 		Name: GoString(CallC(r.fns[cudaGetErrorName], uintptr(status))),
 		Text: GoString(CallC(r.fns[cudaGetErrorString], uintptr(status))),
 	}
+	if e.Name == "" && status == statusNoDriver { // On Windows, CUDA 13 gets these texts from the driver.
+		e.Name, e.Text = "cudaErrorInsufficientDriver", "CUDA driver version is insufficient for CUDA runtime version"
+	}
+	return e
 }

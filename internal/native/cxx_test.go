@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/loader"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 )
 
 // These tests cross to and from C++ classes that have the tables' signatures, so the compiler decides where each argument goes.
@@ -40,10 +39,17 @@ var cxxTypes = map[string]string{
 	"weights": "Weights", "info": "Info", "struct:DimsHW": "Dims", "struct:DimsExprs": "DimsExprs",
 }
 
+// inSlotOrder returns the methods that a class's vtable has on this system.
+func inSlotOrder(l *Library, class string) []abi.Method {
+	methods := slices.DeleteFunc(l.Table.Vtable(class), func(m abi.Method) bool { return SlotOf(m) < 0 })
+	slices.SortFunc(methods, func(a, b abi.Method) int { return SlotOf(a) - SlotOf(b) })
+	return methods
+}
+
 // cxxClass declares a class whose method m<slot> has the signature of each slot. body defines it.
 func cxxClass(l *Library, class string, body func(m abi.Method, args string) string) string {
 	text := "struct " + class + " {\n"
-	for _, m := range l.Table.Vtable(class) {
+	for _, m := range inSlotOrder(l, class) {
 		var params, args []string
 		for i, kind := range m.Params {
 			params, args = append(params, fmt.Sprintf("%s a%d", cxxTypes[kind], i)), append(args, fmt.Sprint("a", i))
@@ -53,19 +59,15 @@ func cxxClass(l *Library, class string, body func(m abi.Method, args string) str
 	return text + "};\n"
 }
 
-// compileCXX builds source with $CXX, or the g++ of the test's architecture, and returns a way to call its C functions.
+// compileCXX builds source, and returns a way to call its C functions.
 func compileCXX(t *testing.T, l *Library, source string) func(name string, args ...uintptr) uintptr {
-	compiler := cmp.Or(os.Getenv("CXX"), map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]+"-linux-gnu-g++")
-	if _, err := exec.LookPath(compiler); err != nil {
-		t.Skip("SKIPPED: needs a C++ compiler in CXX:", err)
-	}
-	out := filepath.Join(t.TempDir(), "test.so")
-	cmd := exec.CommandContext(t.Context(), compiler, "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-rtti", "-fno-exceptions",
-		fmt.Sprintf("-DDIM=int%d_t", l.Table.DimsBits()), "-include", "testdata/values.h", "-o", out, "-xc++", "-")
-	cmd.Stdin = strings.NewReader(source)
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	image, err := os.ReadFile(out)
+	dir := t.TempDir()
+	header, err := os.ReadFile("testdata/values.h")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "test.cpp"), append(header, source...), 0o600))
+	require.NoError(t, cc.Run(dir, append(cxxCompiler(t), "-std=c++17", "-O1", "-shared", "-fno-rtti", "-fno-exceptions",
+		fmt.Sprintf("-DDIM=int%d_t", l.Table.DimsBits()), "-o", "test.dll", "test.cpp")))
+	image, err := os.ReadFile(filepath.Join(dir, "test.dll"))
 	require.NoError(t, err)
 	lib, err := loader.OpenImage("test", image)
 	require.NoError(t, err)
@@ -95,7 +97,7 @@ func TestCallsIntoCXX(t *testing.T) {
 				return fmt.Sprintf("{ record(%s); return %s; }", args, result)
 			})
 			// A public object points to its implementation from its second word, and a layer from its third.
-			source += fmt.Sprintf(`extern "C" void *get%[1]s() { static %[1]s impl; static void *object[] = {0, &impl, &impl}; return object; }`+"\n", class)
+			source += fmt.Sprintf(`EXPORT void *get%[1]s() { static %[1]s impl; static void *object[] = {0, &impl, &impl}; return object; }`+"\n", class)
 		}
 		cxx, c := compileCXX(t, s.Lib, source), testCall(t, s)
 		network := cxx("getVNetworkDefinition")
@@ -138,7 +140,7 @@ func TestCallbacksFromCXX(t *testing.T) {
 		var source string
 		for _, class := range classes {
 			source += cxxClass(l, class, func(abi.Method, string) string { return "= 0;" })
-			for _, m := range l.Table.Vtable(class) {
+			for _, m := range inSlotOrder(l, class) {
 				var args []string
 				for i, kind := range m.Params {
 					literal := map[string]string{"f32": "1.5f", "&dims": "Dims{2, {8, 9}}", "str": `"text"`, "bool": "true"}[kind]
@@ -148,7 +150,7 @@ func TestCallbacksFromCXX(t *testing.T) {
 				if m.Result == "void" {
 					call = "(" + call + `, "void")`
 				}
-				source += fmt.Sprintf(`extern "C" void call%[1]s%[2]d(%[1]s *o) { record(%[3]s); }`+"\n", class, m.Slot, call)
+				source += fmt.Sprintf(`EXPORT void call%[1]s%[2]d(%[1]s *o) { record(%[3]s); }`+"\n", class, m.Slot, call)
 			}
 		}
 		cxx := compileCXX(t, l, source)
@@ -168,7 +170,7 @@ func TestCallbacksFromCXX(t *testing.T) {
 			}
 			o, err := l.NewObject(class, methods)
 			require.NoError(t, err)
-			for _, m := range l.Table.Vtable(class) {
+			for _, m := range inSlotOrder(l, class) {
 				cxx(fmt.Sprint("call", class, m.Slot), o.Ptr())
 				dims := fmt.Sprint("1 2 3 4 5 6 7 ", m.Slot)
 				want := map[string]string{"void": "void", "str": "name", "info": cmp.Or(string(pluginInterfaces[class].kind), class), "dims": dims, "struct:DimsExprs": dims}[m.Result]

@@ -2,7 +2,6 @@ package gpu_test
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -20,9 +19,11 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 )
 
 // optionsFiles lists the files beneath dir.
@@ -169,14 +170,10 @@ int encrypt(const char *path, char *plan, size_t size) {
 // optionsCipherLibrary compiles the XOR library. A flag such as -Dencrypt=other hides a function.
 func optionsCipherLibrary(t *testing.T, flags ...string) string {
 	t.Helper()
-	cc, err := exec.LookPath(cmp.Or(os.Getenv("CC"), "cc"))
-	if err != nil {
+	if _, err := exec.LookPath(cc.Compiler()[0]); err != nil && harness.Real() {
 		t.Skipf("SKIPPED: needs a C compiler: %v", err)
 	}
-	source := harness.Save(t, "xor.c", []byte(optionsCipherSource))
-	out, err := exec.Command(cc, append(flags, "-shared", "-fPIC", "-Wall", "-Werror", "-o", source+".so", source)...).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return source + ".so"
+	return cc.Library(t, sharedlib.Name("xor", "0"), optionsCipherSource, flags...)
 }
 
 // optionsXOR is the same cipher in Go.

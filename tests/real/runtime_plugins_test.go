@@ -2,11 +2,9 @@ package real_test
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,8 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tests/harness"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 	"github.com/puretrt/puretrt/tests/harness/ctable"
 	"github.com/puretrt/puretrt/tests/harness/fake"
 	"github.com/puretrt/puretrt/trt"
@@ -67,7 +67,11 @@ static const char *space(void) { return "ours"; }
 static void ignore(void) {}
 #ifdef SLOT_IPluginCreatorV3One_getPluginName
 static int32_t language(void) { return 0; }
+#ifdef _WIN32
+static Info *info(void *self, Info *result) { return (void)self, *result = (Info){"PLUGIN CREATOR_V3ONE", 1, 0}, result; }
+#else
 static Info info(void) { return (Info){"PLUGIN CREATOR_V3ONE", 1, 0}; }
+#endif
 #define AT(method) [2 + SLOT_IPluginCreatorV3One_##method] = (Function)
 #define OTHERS AT(getAPILanguage) language, AT(getInterfaceInfo) info
 #else
@@ -104,15 +108,8 @@ var runtimePluginCount atomic.Int32
 // runtimeCompile returns the path of a plugin library that is linked with lib.
 func runtimeCompile(t *testing.T, lib *trt.Library, name string, flags ...string) string {
 	table := harness.Must(abi.Resolve(lib.Version(), true))(t)
-	source := harness.Save(t, "plugin.c", []byte(runtimeCreator))
-	path := filepath.Join(filepath.Dir(source), "libplugin.so")
-	cc := strings.Fields(cmp.Or(os.Getenv("CC"), "gcc"))
-	output, err := exec.CommandContext(t.Context(), cc[0], slices.Concat(cc[1:], flags, []string{
-		"-std=c11", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared", fmt.Sprintf("-DNAME=%q", name),
-		"-include", harness.Save(t, "table.h", ctable.Header(table)), "-o", path, source, "-Wl,--no-as-needed", lib.File().Path,
-	})...).CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return path
+	return cc.Library(t, sharedlib.Name("plugin", "0"), runtimeCreator, append(flags,
+		"-std=c11", "-include", cc.Path(harness.Save(t, "table.h", ctable.Header(table))), fmt.Sprintf("-DNAME=%q", name), cc.Path(lib.File().Path))...)
 }
 
 func TestRuntimeLoadsPluginLibraries(t *testing.T) {

@@ -185,7 +185,7 @@ func (j *job) embedPlugins() {
 		if _, err := os.Stat(path); err != nil {
 			j.fail("Config.EmbedPlugins: %w", err)
 		}
-		text := append([]byte(path), 0)
+		text := append([]byte(j.c.Path(path)), 0)
 		j.atEnd(native.Pin(&text[0]))
 		paths = append(paths, native.Ptr(native.Data(text)))
 	}

@@ -47,6 +47,7 @@ type ParseOptions struct {
 // source is a model that is safe to give to NVIDIA's parser.
 type source struct {
 	data  []byte
+	path  string // what the parser finds external weights by: it replaces the last element
 	model *onnx.Model
 	nodes []*onnx.NodeProto // in the order of data, which the parser's indices go by
 }
@@ -69,15 +70,10 @@ func checkModel(data []byte, dir, path string) (*source, error) {
 	if err := m.CheckStructure(); err != nil {
 		return nil, err
 	}
-	return s, m.CheckExternal()
-}
-
-// path is what the parser finds external weights by: it replaces the last element.
-func (s *source) path() string {
-	if s.model.Dir == "" {
-		return ""
+	if err := m.CheckExternal(); err != nil {
+		return nil, err
 	}
-	return filepath.Join(s.model.Dir, "model.onnx")
+	return s, s.locateWeights()
 }
 
 // Parse turns an ONNX model into a network. opts may be nil. The model's bytes
@@ -123,7 +119,7 @@ func (b *Builder) parse(op string, data []byte, path string, o ParseOptions) (n 
 		}
 		// The parser's errors come back in a ParseError, and would only be said twice.
 		b.log.demoteErrors()
-		if !parserParse.Call(c, parser, native.Data(data), uint64(len(data)), s.path()) {
+		if !parserParse.Call(c, parser, native.Data(s.data), uint64(len(s.data)), s.path) {
 			return errors.Join(parserErrors.failure(c, parser, s), network.Close())
 		}
 		// The parser can cause errors that it recovers from, as when it looks for a plugin.

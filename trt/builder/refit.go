@@ -217,7 +217,7 @@ func (r *Refitter) RefitFromONNX(model []byte, dir string) error {
 		// Even after a failure the refitter may point to weights that the parser owns.
 		r.held.parsers = append(r.held.parsers, parser)
 		return r.whenIdle(c, func() error {
-			if !onnxRefitterLoad.Call(c, parser, native.Data(model), uint64(len(model)), s.path()) {
+			if !onnxRefitterLoad.Call(c, parser, native.Data(s.data), uint64(len(s.data)), s.path) {
 				return onnxRefitterErrors.failure(c, parser, s)
 			}
 			return refit(c, ptr)

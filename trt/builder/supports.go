@@ -64,7 +64,7 @@ func askV2(c *native.Call, parser native.Ptr, s *source) (supported bool, groups
 	if !parserSupportsV2.In(c.Lib()) {
 		return askWithVector(c, parser, s)
 	}
-	supported = parserSupportsV2.Call(c, parser, native.Data(s.data), uint64(len(s.data)), s.path())
+	supported = parserSupportsV2.Call(c, parser, native.Data(s.data), uint64(len(s.data)), s.path)
 	for i := range parserSubgraphs.Call(c, parser) {
 		nodes := parserSubgraphNodes.Call(c, parser, i, c.Result())
 		groups = appendGroup(groups, native.Slice[int64](nodes, int(c.Written())))
@@ -92,7 +92,7 @@ func askWithVector(c *native.Call, parser native.Ptr, s *source) (supported bool
 		return false, nil
 	}
 	pairs := new(vector)
-	supported = parserSupports.Call(c, parser, native.Data(s.data), uint64(len(s.data)), unsafe.Pointer(pairs), s.path())
+	supported = parserSupports.Call(c, parser, native.Data(s.data), uint64(len(s.data)), unsafe.Pointer(pairs), s.path)
 	for _, p := range elements[pair](pairs) {
 		groups = appendGroup(groups, elements[int64](&p.nodes))
 		free(p.nodes.begin, p.nodes.capacity)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"runtime"
 	"sync"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 // sumChunk is the size of the pieces that are hashed in parallel. Changing it changes every cache key.
@@ -78,7 +80,7 @@ func openRegular(path string) (*os.File, int64, error) {
 	if !st.Mode().IsRegular() {
 		return nil, 0, fmt.Errorf("%s is not a regular file", path)
 	}
-	f, err := os.Open(path)
+	f, err := files.Open(path)
 	if err != nil {
 		return nil, 0, err
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"syscall"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 // MissKind says why an entry was not served.
@@ -83,13 +85,9 @@ func (e *WriteError) Unwrap() error { return e.Err }
 func (e *WriteError) Is(target error) bool {
 	switch target {
 	case errReadOnly:
-		return errors.Is(e.Err, fs.ErrPermission) || errors.Is(e.Err, errReadOnlyDisk)
+		return files.IsReadOnly(e.Err)
 	case errFull:
-		for _, full := range errsFull {
-			if errors.Is(e.Err, full) {
-				return true
-			}
-		}
+		return files.IsFull(e.Err)
 	}
 	return false
 }

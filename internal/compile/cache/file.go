@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/natefinch/atomic"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 const lockPoll = 20 * time.Millisecond
@@ -29,7 +30,7 @@ func scratchPath(path, kind string) string {
 func tryLock(path string) (*flock.Flock, error) {
 	for {
 		l := flock.New(scratchPath(path, "lock"), flock.SetPermissions(0o644))
-		ok, err := l.TryLock()
+		ok, err := tryLockFile(l)
 		if err != nil {
 			return nil, &WriteError{filepath.Dir(path), err}
 		}
@@ -98,7 +99,7 @@ func replace(path, owner string, write func(*os.File) error) (err error) {
 	if err := errors.Join(f.Sync(), f.Close()); err != nil {
 		return &WriteError{dir, err}
 	}
-	if err := atomic.ReplaceFile(f.Name(), path); err != nil {
+	if err := files.Rename(f.Name(), path); err != nil {
 		return &WriteError{dir, err}
 	}
 	// Not every system can sync a folder, and a lost rename costs only a build.
@@ -119,8 +120,8 @@ func replaceBytes(path, owner string, data []byte) error {
 // removeTemps removes the temporary files that killed writers of owner left, so that a crash loop cannot fill the disk.
 func removeTemps(owner string) {
 	dir, name := filepath.Dir(owner), filepath.Base(owner)
-	files, _ := os.ReadDir(dir)
-	for _, f := range files {
+	entries, _ := os.ReadDir(dir)
+	for _, f := range entries {
 		path := filepath.Join(dir, f.Name())
 		if m := scratchPattern.FindStringSubmatch(f.Name()); m != nil && m[1] == name && path != scratchPath(owner, "lock") {
 			_ = os.Remove(path)

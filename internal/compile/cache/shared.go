@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"syscall"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 // TimingName returns ONNX Runtime's name for the timing cache of a compute capability such as "90".
@@ -20,14 +22,17 @@ var auxiliaryPattern = regexp.MustCompile(`^(.+_[0-9a-f]{32}\.partitions|puretrt
 // ReadShared returns the content of a file that UpdateShared keeps, or nil if
 // there is none. It takes no lock, since the file is replaced whole.
 func ReadShared(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+	f, err := files.Open(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
+	defer closeRead(f)
 	if auxiliaryPattern.MatchString(filepath.Base(path)) {
 		markUsed(path)
 	}
-	return data, err
+	return io.ReadAll(f)
 }
 
 // UpdateShared replaces a file with what merge makes of its current content

@@ -4,14 +4,11 @@ package cache
 
 import (
 	"os"
-	"syscall"
 
 	"github.com/gofrs/flock"
 )
 
-const errReadOnlyDisk = syscall.EROFS
-
-var errsFull = []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG}
+func tryLockFile(l *flock.Flock) (bool, error) { return l.TryLock() }
 
 // unlock releases a lock. It removes the file first, while nobody else can hold it.
 func unlock(l *flock.Flock) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/native"
 )
 
 var classes = []string{
@@ -41,9 +42,10 @@ var enums = []string{
 // Header returns these macros, each only where the release has the thing it names:
 //
 //	TRT_RTX, TRT_MAJOR, TRT_MINOR, TRT_PATCH, TRT_DIMS_BITS
-//	SLOT_VCudaEngine_serialize   a slot; later overloads end in _2, _3; the destructors are complete and delete
+//	SLOT_VCudaEngine_serialize   a slot in this system's ABI; later overloads end in _2, _3; the destructors are complete and delete
 //	SLOTS_VCudaEngine            the length of the vtable
 //	METHODS_VCudaEngine(X)       X(VCudaEngine, method) for each slot
+//	STRUCT_METHODS_VCudaEngine(X) the same for those that return Dims, Weights or InterfaceInfo
 //	ENUM_BuilderFlag_kTF32       an enumerator
 //	ENUM_MASK_BuilderFlag        a bit for each enumerator below 64
 func Header(t *abi.Table) []byte {
@@ -66,18 +68,26 @@ func Header(t *abi.Table) []byte {
 			continue
 		}
 		seen := map[string]int{}
-		var list []string
+		var list, structs []string
 		for _, m := range methods {
 			name := strings.TrimPrefix(m.Name, "~")
 			seen[name]++
 			if seen[name] > 1 {
 				name = fmt.Sprintf("%s_%d", name, seen[name])
 			}
-			define("SLOT_"+class+"_"+name, m.Slot)
+			slot := native.SlotOf(m)
+			if slot < 0 {
+				slot = len(methods) - 1 // MSVC has no complete destructor, which leaves this one spare.
+			}
+			define("SLOT_"+class+"_"+name, slot)
 			list = append(list, "X("+class+", "+name+")")
+			if m.Result == "dims" || m.Result == "weights" || m.Result == "info" {
+				structs = append(structs, list[len(list)-1])
+			}
 		}
 		define("SLOTS_"+class, len(methods))
 		define("METHODS_"+class+"(X)", strings.Join(list, " "))
+		define("STRUCT_METHODS_"+class+"(X)", strings.Join(structs, " "))
 	}
 
 	for _, enum := range enums {

@@ -14,7 +14,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -24,14 +23,16 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/puretrt/puretrt/capi"
+	"github.com/puretrt/puretrt/internal/sharedlib"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 )
 
 //go:embed c
 var sources embed.FS
 
-// driverFile holds the state that libcudart and every TensorRT share. They find it by an absolute
-// path, so a test may copy or link them anywhere.
-const driverFile = "libpuretrt_fake_driver.so"
+// driverFile holds the state that libcudart and every TensorRT share. On Linux they find it by an absolute path,
+// so a test may copy or link them anywhere. On Windows each folder has a copy.
+var driverFile = sharedlib.Name("puretrt_fake_driver", "0")
 
 // Dirs names the folders of the built libraries.
 type Dirs struct {
@@ -47,9 +48,9 @@ func (d Dirs) All() []string { return []string{d.CUDA, d.Line8, d.Line10, d.Line
 func (d Dirs) Path() string { return strings.Join(d.All(), string(os.PathListSeparator)) }
 
 // Cudart gives the path of libcudart.
-func (d Dirs) Cudart() string { return filepath.Join(d.CUDA, "libcudart.so.13") }
+func (d Dirs) Cudart() string { return filepath.Join(d.CUDA, cudaFile("cudart")) }
 
-// Build compiles the libraries with $CC or gcc, unless this or another process already has.
+// Build compiles the libraries with package cc, unless this or another process already has.
 // Where they cannot be loaded, the error is [errors.ErrUnsupported].
 func Build() (Dirs, error) { return buildOnce() }
 
@@ -75,7 +76,7 @@ type library struct {
 
 var buildOnce = sync.OnceValues(func() (Dirs, error) {
 	if !loadable {
-		return Dirs{}, fmt.Errorf("fake: needs Linux and a build without puretrt_static: %w", errors.ErrUnsupported)
+		return Dirs{}, fmt.Errorf("fake: needs Linux or Windows, and a build without puretrt_static: %w", errors.ErrUnsupported)
 	}
 	dirs, err := buildAll()
 	if err != nil {
@@ -95,12 +96,12 @@ func buildAll() (Dirs, error) {
 	}
 	files["c/cudart/vision.cu"] = []byte(capi.VisionSource())
 	groups := append([][]library{{
-		{file: "cuda/libcudart.so.13", sources: "c/cudart/*.c", args: []string{"-ffp-contract=off", "-lm"}},
-		{file: "cuda/libnvjpeg.so.13", sources: "c/nvjpeg/*.c"},
+		{file: "cuda/" + cudaFile("cudart"), sources: "c/cudart/*.c", args: []string{"-ffp-contract=off"}},
+		{file: "cuda/" + cudaFile("nvjpeg"), sources: "c/nvjpeg/*.c"},
 	}}, trt...)
 
 	hash := sha256.New()
-	_, _ = fmt.Fprintln(hash, runtime.GOARCH, compiler(), groups)
+	_, _ = fmt.Fprintln(hash, runtime.GOARCH, cc.Identity(), groups)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		_, _ = fmt.Fprintf(hash, "%s %d %s", name, len(files[name]), files[name])
 	}
@@ -132,7 +133,7 @@ func buildAll() (Dirs, error) {
 	for i, group := range groups {
 		wg.Go(func() {
 			for _, lib := range group {
-				lib.args = append(slices.Clone(lib.args), dirs.driver, "-Wl,-rpath,"+filepath.Dir(dirs.driver))
+				lib.args = slices.Concat(lib.args, []string{cc.Path(dirs.driver)}, cc.SearchPath(filepath.Dir(dirs.driver)))
 				errs[i] = compile(root, lib)
 				if errs[i] != nil {
 					return
@@ -144,12 +145,15 @@ func buildAll() (Dirs, error) {
 	if err := errors.Join(errs...); err != nil {
 		return Dirs{}, err
 	}
+	if err := offerDriver(dirs); err != nil {
+		return Dirs{}, err
+	}
 	return dirs, os.WriteFile(in("done"), nil, 0o644)
 }
 
 // modelSources go into the driver, so that the interpreter is compiled once and not for each release.
 func modelSources() []string {
-	return []string{"c/model/onnx.c", "c/model/ops.c", "c/model/tensor.c", "-lm"}
+	return []string{"c/model/onnx.c", "c/model/ops.c", "c/model/tensor.c"}
 }
 
 func embedded() (map[string][]byte, error) {
@@ -173,27 +177,10 @@ func cacheFolder(key string) (string, error) {
 	return root, os.MkdirAll(root, 0o700)
 }
 
-func compiler() []string {
-	cc := strings.Fields(os.Getenv("CC"))
-	if len(cc) == 0 {
-		cc = []string{"gcc"}
-	}
-	return append(cc, "-std=c11", "-D_GNU_SOURCE", "-O0", "-Wall", "-Wextra", "-Werror", "-pthread", "-fPIC", "-shared", "-Wl,-Bsymbolic")
-}
-
 func compile(root string, lib library) error {
 	names, err := fs.Glob(sources, lib.sources)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Join(root, filepath.Dir(lib.file)), 0o755); err != nil {
-		return err
-	}
-	args := slices.Concat(compiler(), []string{"-o", lib.file, "-Wl,-soname," + filepath.Base(lib.file)}, names, lib.args)
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir = root
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("compiling %s (set CC to choose the compiler): %w\n%s", lib.file, err, out)
-	}
-	return nil
+	return cc.Shared(root, lib.file, slices.Concat([]string{"-std=c11", "-O0"}, names, lib.args)...)
 }

@@ -1,9 +1,9 @@
 package fake
 
 import (
-	"fmt"
-
 	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/sharedlib"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 	"github.com/puretrt/puretrt/tests/harness/ctable"
 )
 
@@ -33,24 +33,24 @@ func tensorRT(files map[string][]byte) ([][]library, error) {
 		include := "include/" + string(v.Line)
 		files[include+"/table.h"] = ctable.Header(table)
 
-		file := func(stem string) string { return fmt.Sprintf("%s/%s.so.%d", v.Line, stem, v.Major) }
-		core, parser := file("libnvinfer"), file("libnvonnxparser")
+		file := func(stem string) string { return string(v.Line) + "/" + sharedlib.Name(stem, sonameVersion(v)) }
+		core, parser := file("nvinfer"), file("nvonnxparser")
 		if v.Line == abi.LineRTX {
-			core, parser = file("libtensorrt_rtx"), file("libtensorrt_onnxparser_rtx")
+			core, parser = file("tensorrt_rtx"), file("tensorrt_onnxparser_rtx")
 		}
-		companion := []string{"-I" + include, core, "-Wl,-rpath,$ORIGIN"}
+		companion := append([]string{"-I" + include, core}, cc.SearchPath("$ORIGIN")...)
 		group := []library{
-			{core, "c/nvinfer/*.c", []string{"-I" + include, "-fvisibility=hidden", "-ldl", "-lm"}},
+			{core, "c/nvinfer/*.c", []string{"-I" + include, "-fvisibility=hidden"}},
 			{parser, "c/companions/parser.c", companion},
 		}
 		if v.Line != abi.LineRTX {
-			resource := "libnvinfer_builder_resource_sm90"
+			resource := "nvinfer_builder_resource_sm90"
 			if v.Line == abi.Line8 {
-				resource = "libnvinfer_builder_resource"
+				resource = "nvinfer_builder_resource"
 			}
 			group = append(group,
-				library{file("libnvinfer_plugin"), "c/companions/plugin.c", companion},
-				library{fmt.Sprintf("%s/%s.so.%s", v.Line, resource, v), "c/companions/resource.c", nil})
+				library{file("nvinfer_plugin"), "c/companions/plugin.c", companion},
+				library{string(v.Line) + "/" + sharedlib.Name(resource, v.String()), "c/companions/resource.c", nil})
 		}
 		groups = append(groups, group)
 	}

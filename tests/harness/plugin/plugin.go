@@ -10,15 +10,12 @@ package plugin
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"embed"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,7 +24,9 @@ import (
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 	"github.com/puretrt/puretrt/tests/harness/ctable"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -72,7 +71,7 @@ func (v Variant) Model(workspace int32) []byte {
 		Output("y", tensor.TypeFloat32, 2, 4).Bytes()
 }
 
-// Build compiles the library for lib with $CC or cc, and returns its path. The path is the same each
+// Build compiles the library for lib, and returns its path. The path is the same each
 // time, since a second copy could not register. The file must not be changed.
 func (v Variant) Build(t testing.TB, lib *trt.Library) string {
 	t.Helper()
@@ -92,16 +91,11 @@ func (v Variant) Build(t testing.TB, lib *trt.Library) string {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, sources))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "c", "table.h"), ctable.Header(table), 0o600))
-	args := append(strings.Fields(cmp.Or(os.Getenv("CC"), "cc")),
-		"-std=gnu11", "-O1", "-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror", "-pthread", "-fPIC", "-shared", "-fvisibility=hidden",
+	name := sharedlib.Name("plugin", "0")
+	require.NoError(t, cc.Shared(dir, name, "-std=gnu11", "-O1", "-Wno-unused-parameter", "-fvisibility=hidden",
 		fmt.Sprintf("-DNAME=%q", v.Name()), fmt.Sprint("-DEXPORTED=", exported),
-		fmt.Sprintf("-DTENSORRT_PATH=%q", tensorRT), fmt.Sprintf("-DCUDART_PATH=%q", cudart.Path),
-		"-o", "plugin.so", "c/plugin.c", form, "-ldl")
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir = dir
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "compiling the plugin (set CC to choose the compiler):\n%s", out)
-	image, err := os.ReadFile(filepath.Join(dir, "plugin.so"))
+		fmt.Sprintf("-DTENSORRT_PATH=%q", tensorRT), fmt.Sprintf("-DCUDART_PATH=%q", cudart.Path), "c/plugin.c", form))
+	image, err := os.ReadFile(filepath.Join(dir, name))
 	require.NoError(t, err)
 
 	cache, err := os.UserCacheDir()
@@ -109,7 +103,7 @@ func (v Variant) Build(t testing.TB, lib *trt.Library) string {
 		cache = os.TempDir()
 	}
 	sum := sha256.Sum256(image)
-	path := filepath.Join(cache, "puretrt-plugin", fmt.Sprintf("lib%s-%x.so", v.Name(), sum[:8]))
+	path := filepath.Join(cache, "puretrt-plugin", sharedlib.Name(fmt.Sprintf("%s-%x", v.Name(), sum[:8]), "0"))
 	if _, err := os.Stat(path); err != nil {
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(t, files.Write(path, bytes.NewReader(image)))

@@ -10,7 +10,42 @@ static void *need(const char *library, int mode, const char *name) {
   return symbol;
 }
 
-TypeInfo *describe(TypeInfo *type) {
+#ifdef _WIN32
+// MSVC's type information, whose parts refer to each other by offsets from the start of the whole.
+typedef struct {
+  uint32_t unused;
+  struct { uint32_t signature, offset, constructor_offset, type, hierarchy, self; } locator;
+  struct { uint32_t signature, attributes, count, array; } hierarchy;
+  uint32_t array[8];
+  struct { uint32_t type, contained; int32_t member, virtual_table, virtual_offset; uint32_t attributes; } bases[8];
+  struct { void *vtable, *spare; char name[96]; } types[8];
+} Hierarchy;
+
+// append_parts turns the "1a1b" of an Itanium name into "b@a@".
+static void append_parts(char *to, const char *from) {
+  char *part;
+  size_t length = strtoul(from, &part, 10);
+  if (!length) return;
+  append_parts(to, part + length);
+  strcat(strncat(to, part, length), "@");
+}
+
+void *describe(TypeInfo *type) {
+  Hierarchy *h = calloc(1, sizeof *h);
+#define OFFSET(field) (uint32_t)((char *)&h->field - (char *)h)
+  uint32_t n = 0;
+  for (TypeInfo *t = type; t; t = t->base, n++) {
+    append_parts(strcpy(h->types[n].name, ".?AV"), t->name + (t->name[0] == 'N'));
+    strcat(h->types[n].name, "@");
+    h->bases[n].type = OFFSET(types[n]), h->bases[n].virtual_table = -1, h->array[n] = OFFSET(bases[n]);
+    for (uint32_t i = 0; i < n; i++) h->bases[i].contained++;
+  }
+  h->hierarchy.count = n, h->hierarchy.array = OFFSET(array);
+  h->locator.signature = 1, h->locator.type = OFFSET(types), h->locator.hierarchy = OFFSET(hierarchy), h->locator.self = OFFSET(locator);
+  return &h->locator;
+}
+#else
+void *describe(TypeInfo *type) {
   // Whatever calls dynamic_cast has loaded libstdc++.
   void *cxx = dlopen("libstdc++.so.6", RTLD_NOW | RTLD_NOLOAD);
   for (TypeInfo *t = type; cxx && t; t = t->base) {
@@ -19,6 +54,7 @@ TypeInfo *describe(TypeInfo *type) {
   }
   return type;
 }
+#endif
 
 void nothing(void) {}
 intptr_t zero(void) { return 0; }

@@ -32,11 +32,20 @@ typedef struct TypeInfo {
 } TypeInfo;
 
 // An object points at the slots of its class's vtable.
-#define VTABLE(class) struct { intptr_t offset_to_top; TypeInfo *type; Function slots[SLOTS_##class]; }
+#define VTABLE(class) struct { intptr_t offset_to_top; void *type; Function slots[SLOTS_##class]; }
 #define FILL(table, class, method, function) ((table).slots[SLOT_##class##_##method] = (Function)(function))
 
-// describe completes a chain of types, so that dynamic_cast works on our objects, and returns it.
-TypeInfo *describe(TypeInfo *type);
+// STRUCT_METHOD defines a method that ends in RETURN of a struct. MSVC passes the address for that after the receiver.
+#ifdef _WIN32
+#define STRUCT_METHOD(Result, name, ...) static Result *name(void *self, Result *result, ##__VA_ARGS__)
+#define RETURN(...) return *result = __VA_ARGS__, result
+#else
+#define STRUCT_METHOD(Result, name, ...) static Result name(void *self, ##__VA_ARGS__)
+#define RETURN(...) return __VA_ARGS__
+#endif
+
+// describe completes a chain of types, so that dynamic_cast works on our objects, and returns what goes before a vtable.
+void *describe(TypeInfo *type);
 
 // Methods that ignore their arguments.
 void nothing(void);

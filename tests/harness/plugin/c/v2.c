@@ -30,8 +30,8 @@ static void set_namespace(Plugin *self, const char *space) {
 static int32_t plugin_release(void) { return ENUM_PluginVersion_kV2_DYNAMICEXT << 24 | VERSION; }
 static int32_t creator_release(void) { return VERSION; }
 
-static Dims no_dimensions(void) { return (Dims){.rank = -1}; }
-static DimsExprs output_dimensions(Plugin *self, int32_t index, const DimsExprs *inputs) { return inputs[0]; }
+STRUCT_METHOD(Dims, no_dimensions) { RETURN((Dims){.rank = -1}); }
+STRUCT_METHOD(DimsExprs, output_dimensions, int32_t index, const DimsExprs *inputs) { RETURN(inputs[0]); }
 static int32_t output_type(void) { return ENUM_DataType_kFLOAT; }
 static bool supports(Plugin *self, int32_t position, const TensorDesc *all) { return linear_float(&all[position]); }
 static size_t workspace_size(const Plugin *self) { return (size_t)self->workspace; }

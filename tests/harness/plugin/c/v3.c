@@ -64,7 +64,7 @@ static int32_t enqueue(Capability *self, const TensorDesc *in, const TensorDesc 
   return swap_halves(in, inputs[0], outputs[0], workspace, self->plugin->workspace, stream);
 }
 
-#define INFO(function, kind) static InterfaceInfo function(void) { return (InterfaceInfo){kind, 1, 0}; }
+#define INFO(function, kind) STRUCT_METHOD(InterfaceInfo, function) { RETURN((InterfaceInfo){kind, 1, 0}); }
 INFO(plugin_info, "PLUGIN")
 INFO(core_info, "PLUGIN_V3ONE_CORE")
 INFO(build_info, "PLUGIN_V3ONE_BUILD")

@@ -1,2 +1,2 @@
 // The builder resource library, which only has to exist.
-typedef int empty;
+int fake_builder_resource;

@@ -55,7 +55,12 @@ typedef struct Tracked {
 extern Settings fk;
 extern pthread_mutex_t fk_lock;
 extern pthread_cond_t fk_progress;
-extern _Thread_local int fk_device, fk_capture_mode;
+
+// A DLL cannot export a thread-local variable, so a function gives them.
+typedef struct { int device, capture_mode; } ThreadState;
+ThreadState *fk_thread(void);
+#define fk_device (fk_thread()->device)
+#define fk_capture_mode (fk_thread()->capture_mode)
 
 // COUNT counts a call of the enclosing function and gives the error that a test asked it to return.
 #define COUNT() __extension__({ static Site site = {.name = __func__}; fk_count(&site); })

@@ -6,7 +6,11 @@
 Settings fk;
 pthread_mutex_t fk_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t fk_progress = PTHREAD_COND_INITIALIZER;
-_Thread_local int fk_device, fk_capture_mode;
+
+ThreadState *fk_thread(void) {
+  static _Thread_local ThreadState state;
+  return &state;
+}
 
 typedef struct {
   char name[96];

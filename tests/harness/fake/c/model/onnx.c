@@ -100,6 +100,12 @@ static bool integers(Reader *r, Bytes message, int number, Shape *out) {
   return true;
 }
 
+#ifdef _WIN32
+#define SEPARATOR '\\'
+#else
+#define SEPARATOR '/'
+#endif
+
 static bool read_external(Reader *r, Bytes tensor, char *out, size_t size) {
   Field f;
   char *location = NULL;
@@ -110,7 +116,7 @@ static bool read_external(Reader *r, Bytes tensor, char *out, size_t size) {
     if (equals(field(r, f.bytes, 1).bytes, "location") && !location) location = value;
     else free(value);
   }
-  const char *model = r->how->path ? r->how->path : "", *slash = strrchr(model, '/');
+  const char *model = r->how->path ? r->how->path : "", *slash = strrchr(model, SEPARATOR);
   char *path = text("%.*s%s", slash ? (int)(slash + 1 - model) : 0, model, location ? location : "");
   FILE *file = location && *location != '/' && !strstr(location, "../") ? fopen(path, "rb") : NULL;
   bool ok = file && !fseeko(file, offset, SEEK_SET) && fread(out, 1, size, file) == size;

@@ -54,7 +54,7 @@ void plugin_free(void *plugin) {
 #if LINE8
   if (plugin) V2(plugin, destroy, void)(plugin);
 #else
-  if (plugin) VCALL(plugin, IPluginV3_delete, void)(plugin);
+  if (plugin) VCALL(plugin, IPluginV3_delete, void, unsigned)(plugin, 1);
 #endif
 }
 

@@ -5,9 +5,17 @@
 
 void *_Atomic last_logger;
 
+#ifdef _WIN32
+static void destructor(Public *p, unsigned flags) {
+  if (flags == 1) object_destroy(p->impl);
+  else fk_violation("the destructor was called with the flags %u: 1 deletes", flags);
+}
+static const Function public_vtable[] = {(Function)destructor};
+#else
 static void complete_destructor(UNUSED Public *p) { fk_violation("destructor slot 0 was called: the deleting destructor is in slot 1"); }
 static void deleting_destructor(Public *p) { object_destroy(p->impl); }
 static const Function public_vtable[] = {(Function)complete_destructor, (Function)deleting_destructor};
+#endif
 
 // object_new makes an object that must not outlive parent. Without a kind it belongs to its parent, and is not the caller's to destroy.
 void *object_new(size_t size, const Function *vtable, const char *kind, Object *parent, void (*destroy)(void *)) {

@@ -67,6 +67,21 @@ static bool from_file(Parser *p, const char *path, bool (*use)(Parser *, const v
   return ok;
 }
 
+// MSVC's vector keeps a large block's address in the word before its storage.
+#ifdef _WIN32
+#define VECTOR_OFFSET(size) ((size) >= 4096 ? 32 : 0)
+#else
+#define VECTOR_OFFSET(size) ((void)(size), 0)
+#endif
+
+static void *vector_storage(size_t size) {
+  char *block = fk_zalloc(size + VECTOR_OFFSET(size)), *storage = block + VECTOR_OFFSET(size);
+  if (storage != block) ((void **)storage)[-1] = block;
+  return storage;
+}
+
+static void vector_free(Vector *v) { free((char *)v->begin - VECTOR_OFFSET((char *)v->capacity - (char *)v->begin)); }
+
 // partition splits only at the last node that an error names. Like NVIDIA's parser, it leaves other bad nodes
 // inside subgraphs, and calls a subgraph supported only if it is the whole model.
 static bool partition(Parser *p, const void *bytes, size_t size, const char *path) {
@@ -82,7 +97,7 @@ static bool partition(Parser *p, const void *bytes, size_t size, const char *pat
       continue;
     }
     if (!open) {
-      size_t *nodes = fk_zalloc((size_t)m->nnodes * sizeof *nodes);
+      size_t *nodes = vector_storage((size_t)m->nnodes * sizeof *nodes);
       *(open = PUSH(p->subgraphs, p->nsubgraphs)) = (Subgraph){{nodes, nodes, nodes + m->nnodes}, ok};
     }
     size_t *end = open->nodes.end;
@@ -94,7 +109,7 @@ static bool partition(Parser *p, const void *bytes, size_t size, const char *pat
 
 static void parser_destroy(void *object) {
   Parser *p = object;
-  for (int i = 0; i < p->nsubgraphs; i++) free(p->subgraphs[i].nodes.begin);
+  for (int i = 0; i < p->nsubgraphs; i++) vector_free(&p->subgraphs[i].nodes);
   free(p->subgraphs);
   free(p->errors);
 }
@@ -128,8 +143,10 @@ bool IParser_supportsModel(Parser *self, const void *bytes, size_t size, Vector 
   if (out->begin != out->end) fk_violation("supportsModel: the collection is not an empty std::vector");
   bool ok = partition(self, bytes, size, path);
   if (!self->nsubgraphs) return ok;
-  Subgraph *end = self->subgraphs + self->nsubgraphs;
-  *out = (Vector){self->subgraphs, end, end};
+  size_t used = (size_t)self->nsubgraphs * sizeof(Subgraph);
+  char *begin = memcpy(vector_storage(used), self->subgraphs, used);
+  *out = (Vector){begin, begin + used, begin + used};
+  free(self->subgraphs);
   self->subgraphs = NULL;
   self->nsubgraphs = 0;
   return ok;
@@ -171,7 +188,14 @@ void *IParser_getUsedVCPluginLibraries(Parser *self, int64_t *count) {
   return NULL;
 }
 
-void IParser_delete(Parser *self) { object_destroy(&self->o); }
+static void delete(Parser *self, UNUSED unsigned flags) {
+#ifdef _WIN32
+  if (flags != 1) fk_violation("the parser's destructor was called with the flags %u: 1 deletes", flags);
+#endif
+  object_destroy(&self->o);
+}
+
+void IParser_delete(Parser *self, unsigned flags) { delete(self, flags); }
 void IParser_destroy(Parser *self) { object_destroy(&self->o); }
 FLAGS(IParser, Parser, flags, ENUM_MASK_OnnxParserFlag)
 GETTER(IParser_getNbSubgraphs, Parser, int64_t, self->nsubgraphs)
@@ -222,7 +246,7 @@ bool IParserRefitter_refitFromFile(Parser *self, const char *path) {
 }
 
 void *IParserRefitter_getError(Parser *self, int i) { return IParser_getError(self, i); }
-void IParserRefitter_delete(Parser *self) { object_destroy(&self->o); }
+void IParserRefitter_delete(Parser *self, unsigned flags) { delete(self, flags); }
 GETTER(IParserRefitter_getNbErrors, Parser, int, self->nerrors)
 GETTER(IParserRefitter_clearErrors, Parser, int, self->nerrors = 0)
 #endif

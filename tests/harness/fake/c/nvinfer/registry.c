@@ -34,6 +34,9 @@ EXPORT void *getBuilderPluginRegistry(UNUSED int capability) { return &global; }
 static bool is_v3(UNUSED void *creator) {
 #if LINE8
   return false;
+#elif defined _WIN32
+  InterfaceInfo info;
+  return strstr(VCALL(creator, IPluginCreator_getInterfaceInfo, InterfaceInfo *, InterfaceInfo *)(creator, &info)->kind, "V3") != NULL;
 #else
   return strstr(VCALL(creator, IPluginCreator_getInterfaceInfo, InterfaceInfo)(creator).kind, "V3") != NULL;
 #endif

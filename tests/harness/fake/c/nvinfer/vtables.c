@@ -22,5 +22,22 @@ static void fill(Function *vtable, const Entry *entries, size_t count) {
   for (const Entry *e = entries; e < entries + count; e++) vtable[e->slot] = e->method ? e->method : e->stub;
 }
 
-#define FILL(class) { static const Entry entries[] = {METHODS_##class(ENTRY)}; fill(vtable_##class, entries, sizeof entries / sizeof *entries); }
+#ifdef _WIN32
+// A method of MSVC's gets the address for a struct result after the receiver, and a C function before.
+#define ADAPTER(class, method) \
+  static void *adapt_##class##_##method(void *self, void *result, uintptr_t a, uintptr_t b, uintptr_t c) { \
+    return ((void *(*)(void *, void *, uintptr_t, uintptr_t, uintptr_t))class##_##method)(result, self, a, b, c); \
+  }
+#define ADAPTERS(class) STRUCT_METHODS_##class(ADAPTER)
+CLASSES(ADAPTERS)
+#define ADAPT(class, method) if (class##_##method) vtable_##class[SLOT_##class##_##method] = (Function)adapt_##class##_##method;
+#else
+#define ADAPT(class, method)
+#endif
+
+#define FILL(class) { \
+    static const Entry entries[] = {METHODS_##class(ENTRY)}; \
+    fill(vtable_##class, entries, sizeof entries / sizeof *entries); \
+    STRUCT_METHODS_##class(ADAPT) \
+  }
 __attribute__((constructor)) static void fill_all(void) { CLASSES(FILL) }

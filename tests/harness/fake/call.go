@@ -1,4 +1,4 @@
-//go:build linux && !puretrt_static
+//go:build (linux || windows) && !puretrt_static
 
 package fake
 
@@ -19,7 +19,7 @@ var driver = sync.OnceValues(func() (*loader.Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	return loader.Open(dirs.driver)
+	return loader.Open(dirs.loadedDriver())
 })
 
 // call calls one of the driver's controls. It panics if the fake is not there, which no test can work around.

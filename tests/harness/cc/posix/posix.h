@@ -1,0 +1,38 @@
+// What the tests' C code uses of POSIX and Windows lacks. Windows' functions are declared by hand, since
+// windows.h defines many of the names that the fakes do.
+#pragma once
+#define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
+#define __USE_MINGW_ANSI_STDIO 1
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+int QueryPerformanceCounter(int64_t *), QueryPerformanceFrequency(int64_t *);
+void Sleep(uint32_t);
+
+static inline char *copy_at_most(const char *s, size_t n) {
+  n = strnlen(s, n);
+  return memcpy(calloc(1, n + 1), s, n);
+}
+
+static inline void *find_bytes(const void *in, size_t size, const void *what, size_t n) {
+  for (const char *p = in; p + n <= (const char *)in + size; p++)
+    if (!memcmp(p, what, n)) return (void *)p;
+  return NULL;
+}
+
+static inline int monotonic_time(struct timespec *t) {
+  int64_t ticks, rate;
+  QueryPerformanceCounter(&ticks), QueryPerformanceFrequency(&rate);
+  *t = (struct timespec){ticks / rate, (long)(ticks % rate * 1000000000 / rate)};
+  return 0;
+}
+
+static inline int sleep_for(const struct timespec *t) { return Sleep((uint32_t)(t->tv_sec * 1000 + (t->tv_nsec + 999999) / 1000000)), 0; }
+
+#define strndup copy_at_most
+#define memmem find_bytes
+#define clock_gettime(clock, t) monotonic_time(t)
+#define nanosleep(t, left) sleep_for(t)
