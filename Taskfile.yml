@@ -9,11 +9,13 @@ vars:
   ZIG_VERSION: 0.17.1
   NVRTC_VERSION: 11.8.89
   RUFF_VERSION: 0.17.8
+  PATCHELF_VERSION: 0.19.3.0
   MYPY_VERSION: 2.5.0
   TRITONCLIENT_VERSION: 2.75.0
   PERF_ANALYZER_VERSION: 2.60.0
   # The release of NVIDIA's Python bindings, which must be that of the newer RTX below.
   RTX_BINDINGS_VERSION: 1.7.1.116
+  WINDOWS_LIBS: rtx==1.7 cuda==13 onnxruntime==1.32
   TEST_LIBS: rtx==1.4 rtx==1.7 10-lean==10.16 10-dispatch==10.16 11-lean==11.4 cuda==13 onnxruntime==1.32
 
   # Whatever the tasks download or build, other than the demo's libraries, goes in this ignored folder.
@@ -23,6 +25,7 @@ vars:
   TRITONCLIENT_DIR: "{{.TOOLS}}/python/tritonclient-{{.TRITONCLIENT_VERSION}}"
   PERF_ANALYZER_DIR: "{{.TOOLS}}/python/perf-analyzer-{{.PERF_ANALYZER_VERSION}}"
   RTX_BINDINGS_DIR: "{{.TOOLS}}/python/rtx-bindings-{{.RTX_BINDINGS_VERSION}}"
+  WINE_DIR: "{{.TOOLS}}/wine-10"
   PURETRT: CGO_ENABLED=0 go run ./cmd/puretrt
 
   # ./... stops at a nested go.mod, so each task visits every module.
@@ -135,6 +138,74 @@ tasks:
         # The real libraries in .tools are the host's.
         EXCEPT: "{{.OUTSIDE_SUITES}}|tests/(bench|real|formats)|cmd|session|pool|loader/install|internal/(ort|onnx|execute|compile)"
 
+  test:windows:
+    desc: Test for windows/amd64 under Wine, on the fakes and on the real DLLs. Flags for go test follow --
+    deps: [wine-tools]
+    cmds:
+      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 10-lean==10.16 10-dispatch==10.16 11-lean==11.4
+      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 12 rtx==1.4
+      - CGO_ENABLED=0 GOOS=windows go build -o .tools/windows/ ./cmd/puretrt
+      - CGO_ENABLED=0 GOOS=windows go -C server build -o ../.tools/windows/ ./cmd/puretrt-server
+      - task: wine-test
+        vars:
+          ONLY: . ./server ./tests/server
+          # These run the go command or a C program of the host's, or have no code that depends on the system.
+          EXCEPT: tests/(api|bench|conformance|project)|internal/compile/(lower|partition|precision|profile)
+
+  test:windows:quick:
+    desc: The part of test:windows that needs no fakes - native calls, the loader, real builds and runs, and a shipped program
+    deps: [wine-tools]
+    cmd:
+      task: wine-test
+      vars: { ONLY: ., PACKAGES: ./internal/native ./loader/... ./tests/windows ./tests/shipping }
+
+  # Windows programs see the host's root as drive Z. Wine's services stay up between tests, and end with the task.
+  wine-test:
+    internal: true
+    run: always
+    cmds:
+      - defer: WINEPREFIX={{q .WINE_DIR}}/prefix XDG_RUNTIME_DIR={{q .WINE_DIR}} {{q .WINE_DIR}}/root/usr/lib/wine/wineserver -k || true
+      - |
+        WINEPREFIX={{q .WINE_DIR}}/prefix XDG_RUNTIME_DIR={{q .WINE_DIR}} {{q .WINE_DIR}}/root/usr/lib/wine/wineserver -p > /dev/null 2>&1 || true
+        {{q .WINE_DIR}}/wine cmd /c exit > /dev/null 2>&1
+        rm -rf .tools/windows/cache
+        tools=Z:{{q .TOOLS}}
+        PURETRT_LIB_PATH=$tools/windows/driver
+        for dir in {{q .TOOLS}}/libs/lib-windows-amd64/*; do PURETRT_LIB_PATH="Z:$dir;$PURETRT_LIB_PATH"; done
+        export PURETRT_LIB_PATH PURETRT_CACHE_DIR=$tools/windows/cache PURETRT_TEST_ZIG={{q .ZIG_DIR}}/ziglang/zig CGO_ENABLED=0 GOOS=windows
+        export PURETRT_TEST_COMMAND=$tools/windows/puretrt.exe PURETRT_TEST_SERVER=$tools/windows/puretrt-server.exe
+        failed=
+        for module in {{.ONLY}}; do
+          echo "== go test $module (under Wine)"
+          packages=$(go -C "$module" list {{.PACKAGES | default "./..."}} | grep -vE '/({{.EXCEPT | default "-"}})(/|$)')
+          (cd "$module" && {{q .TOOLS}}/bin/gotestsum -- -vet=off -timeout 20m -exec {{q .WINE_DIR}}/wine {{.CLI_ARGS}} $packages) || failed="$failed $module"
+        done
+        if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
+
+  wine-tools:
+    internal: true
+    deps: [wine, windows-libs, windows-driver, gotestsum]
+
+  wine:
+    internal: true
+    status: ["test -x {{q .WINE_DIR}}/wine"]
+    cmds:
+      - task: pip
+        vars: { DIR: "{{.TOOLS}}/python/patchelf-{{.PATCHELF_VERSION}}", PACKAGES: "patchelf=={{.PATCHELF_VERSION}}" }
+      - PATH={{q .TOOLS}}/python/patchelf-{{.PATCHELF_VERSION}}/bin:$PATH tests/harness/wine/install.sh {{q .WINE_DIR}}
+
+  windows-libs:
+    internal: true
+    cmd: PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 13 {{.WINDOWS_LIBS}}
+
+  # RTX for CUDA 12 does not load without a driver, so it gets a stand-in.
+  windows-driver:
+    internal: true
+    deps: [zig]
+    cmd: |
+      mkdir -p .tools/windows/driver
+      {{q .ZIG_DIR}}/ziglang/zig cc -target x86_64-windows-gnu -O2 -s -shared -nostdlib -Wall -Wextra -Werror -o .tools/windows/driver/nvcuda.dll tests/harness/wine/nvcuda.c
+
   # Tests the modules in ONLY, less the packages that match EXCEPT. The lint task does the vetting.
   go-test:
     internal: true
@@ -159,14 +230,16 @@ tasks:
     cmd: '{{q .TASK_EXE}} models || echo "SKIPPED: not every model could be made, so some tests of the examples will skip." >&2'
 
   gpu-kit:
-    desc: Build the GPU suite, the examples' tests, the benchmark and the conformance runner into bin/, for a host without Go
-    env: { CGO_ENABLED: "0" }
+    desc: Build the GPU suite, the examples' tests, the benchmark and the conformance runner into bin/, for a host without Go. For Windows, add GOOS=windows
+    vars:
+      EXE: '{{if eq (.GOOS | default OS) "windows"}}.exe{{end}}'
+    env: { CGO_ENABLED: "0", GOOS: "{{.GOOS | default OS}}" }
     cmds:
-      - go test -c -o bin/gpu.test ./tests/gpu
-      - go test -c -o bin/command.test ./cmd/puretrt
-      - go test -c -o bin/vision.test ./vision
-      - go test -c -o bin/shipping.test ./tests/shipping
-      - go -C tests/server test -c -o {{q .ROOT_DIR}}/bin/server.test .
+      - go test -c -o bin/gpu.test{{.EXE}} ./tests/gpu
+      - go test -c -o bin/command.test{{.EXE}} ./cmd/puretrt
+      - go test -c -o bin/vision.test{{.EXE}} ./vision
+      - go test -c -o bin/shipping.test{{.EXE}} ./tests/shipping
+      - go -C tests/server test -c -o {{q .ROOT_DIR}}/bin/server.test{{.EXE}} .
       - go -C examples test -c -o {{q .ROOT_DIR}}/bin/examples/ ./classify ./detect ./embed ./generate ./lowlevel ./plugin ./resnet ./search
       - go build -o bin/ ./cmd/puretrt ./tests/bench ./tests/conformance
 

@@ -5,20 +5,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
-)
 
-// The files of ONNX Runtime's CUDA provider, and of the libraries that it opens by name when it first needs them.
-const (
-	cudaProviderFile = "libonnxruntime_providers_cuda.so"
-	driverFile       = "libcuda.so.1"
-	cudnnFile        = "libcudnn.so.9"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 )
-
-// optionalFiles gives, by the file of a CUDA runtime, the libraries that only some operators use: NVRTC and cuFFT.
-var optionalFiles = map[string][]string{
-	"libcudart.so.12": {"libnvrtc.so.12", "libcufft.so.11"},
-	"libcudart.so.13": {"libnvrtc.so.13", "libcufft.so.12"},
-}
 
 // PrepareCUDAProvider loads the CUDA libraries that the CUDA provider beside an ONNX Runtime needs, since
 // that has no search path of its own. It returns the name of the provider's CUDA runtime, or an error that names all that is missing.
@@ -37,7 +26,7 @@ func (f File) PrepareCUDAProvider() (runtime string, err error) {
 	var missing []string
 	var errs []error
 	for _, name := range append(links.needed, cudnnFile) {
-		if !strings.HasPrefix(name, "libcu") || name == driverFile { // The driver is the system's to find.
+		if !strings.HasPrefix(name, sharedlib.Prefix+"cu") || name == driverFile { // The driver is the system's to find.
 			continue
 		}
 		if optionalFiles[name] != nil {

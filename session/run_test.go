@@ -73,7 +73,7 @@ func TestDumpsKeepOffWhatTheSessionReads(t *testing.T) {
 			Node("Mul", "x w", "y").Output("y", tensor.TypeFloat32, 1).File(t)
 		dir, weights := filepath.Dir(path), filepath.Join(filepath.Dir(path), "w.bin")
 		before := harness.Must(os.ReadFile(weights))(t)
-		require.NoError(t, os.Symlink(weights, filepath.Join(dir, "model_partition_0.onnx")))
+		harness.Symlink(t, weights, filepath.Join(dir, "model_partition_0.onnx"))
 		for _, o := range []session.Options{
 			{Library: g.Lib, ContextModel: session.ContextModelOptions{Dump: true, Path: weights}},
 			{Library: g.Lib, Partition: session.PartitionOptions{Dump: true, DumpDir: dir}},

@@ -12,6 +12,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
 )
 
 var weight = tensor.Of([]float32{2, 3}, 2)
@@ -38,9 +39,7 @@ func requireWeight(t *testing.T, m *onnx.Model) {
 func link(t *testing.T, target, path string) {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	if err := os.Symlink(target, path); err != nil {
-		t.Skipf("SKIPPED: this system does not allow symbolic links: %v", err)
-	}
+	harness.Symlink(t, target, path)
 }
 
 func TestExternalData(t *testing.T) {

@@ -24,6 +24,7 @@ import (
 	"github.com/puretrt/puretrt/internal/ort/orttest"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
 )
 
 const f32 = tensor.TypeFloat32
@@ -117,7 +118,7 @@ func TestExternalData(t *testing.T) {
 	g.Save(t, filepath.Join(root, "blobs", "model.onnx"))
 	orttest.Require(t)
 	for _, name := range []string{"model.onnx", "w.bin"} {
-		require.NoError(t, os.Symlink(filepath.Join("..", "blobs", name), filepath.Join(root, "snapshot", name)))
+		harness.Symlink(t, filepath.Join("..", "blobs", name), filepath.Join(root, "snapshot", name))
 	}
 
 	for _, path := range []string{plain, filepath.Join(root, "snapshot", "model.onnx")} {

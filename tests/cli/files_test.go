@@ -22,7 +22,7 @@ import (
 func (m *machine) link(target, name string) string {
 	m.t.Helper()
 	require.NoError(m.t, os.MkdirAll(filepath.Dir(m.path(name)), 0o777))
-	require.NoError(m.t, os.Symlink(target, m.path(name)))
+	harness.Symlink(m.t, target, m.path(name))
 	return name
 }
 

@@ -42,11 +42,9 @@ func runSuite(m *testing.M) int {
 		return 1
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // A temporary folder.
-	executable = filepath.Join(dir, "puretrt")
-	build := exec.Command("go", "build", "-o", executable, "../../cmd/puretrt")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Printf("building the command: %v\n%s", err, output)
+	executable, err = harness.Program("PURETRT_TEST_COMMAND", "../../cmd/puretrt", dir)
+	if err != nil {
+		fmt.Println(err)
 		return 1
 	}
 	if err := exec.Command(executable, "version").Run(); errors.Is(err, syscall.ENOEXEC) || errors.Is(err, syscall.ENOENT) {
@@ -82,7 +80,9 @@ func newMachine(t *testing.T, libraries ...string) *machine {
 	var links []string
 	for i, folder := range libraries {
 		links = append(links, filepath.Join(dir, fmt.Sprintf(".lib %d", i)))
-		require.NoError(t, os.Symlink(folder, links[i]))
+		if harness.TrySymlink(folder, links[i]) != nil {
+			links[i] = folder
+		}
 	}
 	return &machine{t, dir, []string{
 		"HOME=" + dir, "PATH=", "TERM=xterm",

@@ -130,6 +130,7 @@ func TestTLSAndToken(t *testing.T) {
 }
 
 func TestSIGTERMDrains(t *testing.T) {
+	harness.NeedUnix(t, "signals")
 	p := onCPU(t, oneModel(t), "--drain-delay", "2s")
 	conn := halfSent(t, p.httpAddress, rowJSON(21))
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGTERM))
@@ -150,7 +151,7 @@ func TestRepository(t *testing.T) {
 		"models/stateful/1/model.onnx": scale(2), "models/stateful/config.pbtxt": []byte("sequence_batching { oldest {} }"),
 	}.write(t, "")
 	dir := filepath.Join(root, "models")
-	require.NoError(t, os.Symlink(filepath.Join(root, "outside"), filepath.Join(dir, "link")))
+	harness.Symlink(t, filepath.Join(root, "outside"), filepath.Join(dir, "link"))
 	p := onCPU(t, dir, "--control", "--poll", "0")
 	p.log.await(t, "WARN", "response_cache")
 	p.expect(t, 200, "true", "GET /v2/health/ready", "")

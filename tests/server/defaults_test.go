@@ -50,6 +50,7 @@ func TestRequestsAreNotJoinedByDefault(t *testing.T) {
 }
 
 func TestAbandonedWorkStops(t *testing.T) {
+	harness.NeedUnix(t, "signals")
 	dir := files{"m/config.pbtxt": []byte("instance_group { count: 2 }")}.write(t, repositoryOf(t, "long-loop.onnx"))
 	p := onCPU(t, dir, "--timeout", "2s", "--drain-timeout", "100ms")
 	steps := func(n int64) string {

@@ -235,6 +235,7 @@ func TestQueueAndTimeLimits(t *testing.T) {
 }
 
 func TestBuilderCrashLeavesOthersServing(t *testing.T) {
+	harness.NeedUnix(t, "signals")
 	dir := oneModel(t)
 	m := mount(t, dir, server.Options{Poll: -1, Control: true}, true)
 	t.Setenv(fake.EnvBuildDelay, "60000")
@@ -252,6 +253,7 @@ func TestBuilderCrashLeavesOthersServing(t *testing.T) {
 }
 
 func TestBuilderCrashFallsBack(t *testing.T) {
+	harness.NeedUnix(t, "signals")
 	needFallback(t)
 	dir := t.TempDir()
 	m := mount(t, dir, server.Options{Poll: -1, Control: true, Fallback: true}, true)

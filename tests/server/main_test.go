@@ -166,9 +166,6 @@ type process struct {
 
 func launch(t testing.TB, cmd *exec.Cmd) *process {
 	t.Helper()
-	if runtime.GOOS == "windows" {
-		t.Skip("the server is stopped with SIGTERM, which Windows cannot send")
-	}
 	p := &process{log: new(logBuffer), cmd: cmd}
 	stderr := harness.Must(cmd.StderrPipe())(t)
 	require.NoError(t, cmd.Start())
@@ -184,6 +181,11 @@ func launch(t testing.TB, cmd *exec.Cmd) *process {
 	go func() { _ = p.wait() }()
 	p.log.showOnFailure(t)
 	t.Cleanup(func() {
+		if !harness.Unix {
+			_ = cmd.Process.Kill()
+			_ = p.wait()
+			return
+		}
 		_ = cmd.Process.Signal(syscall.SIGTERM)
 		defer time.AfterFunc(20*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		require.NoError(t, p.wait(), "SIGTERM must end the server with status 0")
@@ -215,13 +217,7 @@ func onGPU(t testing.TB, dir string, o server.Options) *process {
 }
 
 var buildCommand = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(scratch, "puretrt-server")
-	cmd := exec.Command("go", "build", "-o", path, "./cmd/puretrt-server")
-	cmd.Dir, cmd.Env = "../../server", append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w: %s", err, output)
-	}
-	return path, nil
+	return harness.Program("PURETRT_TEST_SERVER", "../../server/cmd/puretrt-server", scratch)
 })
 
 func fakeOnly(t *testing.T) {

@@ -80,7 +80,7 @@ func serveSentences(t testing.TB, path string) *process {
 	config := fmt.Sprintf(`max_batch_size: %d dynamic_batching {} instance_group { count: 3 gpus: 0 }
 		parameters { key: "dynamic_axis_range" value { string_value: "%[2]d,%[2]d,%[2]d" } }`, callers, tokens)
 	dir := files{"minilm/config.pbtxt": []byte(config), "minilm/1/empty": nil}.write(t, "")
-	require.NoError(t, os.Symlink(path, filepath.Join(dir, "minilm/1/model.onnx")))
+	harness.Symlink(t, path, filepath.Join(dir, "minilm/1/model.onnx"))
 	return onGPU(t, dir, server.Options{Settings: sentenceSettings()})
 }
 

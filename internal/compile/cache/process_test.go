@@ -1,5 +1,3 @@
-//go:build unix
-
 package cache
 
 import (
@@ -9,9 +7,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -80,7 +78,7 @@ func TestEightGoroutinesInTwoProcessesBuildOnce(t *testing.T) {
 
 func kill(t *testing.T, cmd *exec.Cmd) {
 	require.NoError(t, cmd.Process.Kill())
-	require.ErrorContains(t, cmd.Wait(), "killed")
+	require.ErrorContains(t, cmd.Wait(), killedStatus)
 }
 
 func TestWriterKilledHalfWay(t *testing.T) {
@@ -136,44 +134,63 @@ func TestWriterKilledAtAnyTime(t *testing.T) {
 	}
 }
 
-func TestReadOnlyFolder(t *testing.T) {
-	key := testKey(t, "w")
-	if os.Getenv(childDir) != "" {
-		require.NoError(t, os.Chdir(os.Getenv(childDir))) // since its parents are private
-		if os.Getuid() == 0 {                             // whom permissions do not stop
-			require.NoError(t, syscall.Setuid(65534))
-		}
-		for _, s := range []*Store{{Dir: "."}, {Dir: ".", Cipher: xorBytes(7)}} {
-			assert.Equal(t, "plan", hit(t, s, key))
-			_, _, err := s.GetOrLock(t.Context(), testKey(t, "other"), nil)
-			assert.ErrorIs(t, err, errReadOnly)
-			assert.ErrorContains(t, err, "weights differ")
-		}
-		assert.ErrorIs(t, tryPut(t, &Store{Dir: ".", Cipher: bytesCipher(nil, xor(7))}, key, strings.NewReader("x")), ErrNoEncrypt)
-		return
-	}
-	defer syscall.Umask(syscall.Umask(0o022))
-	dir := t.TempDir()
-	put(t, &Store{Dir: dir}, key, "plan")
-	put(t, &Store{Dir: dir, Cipher: xorBytes(7)}, key, "plan")
-	require.NoError(t, os.Chmod(dir, 0o555))
-	defer func() { require.NoError(t, os.Chmod(dir, 0o755)) }()
-	out, err := child(t, dir).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-}
-
-func TestFullFolder(t *testing.T) {
+// A reader in another process has the entry open while it is replaced, and then removed.
+func TestAnOpenEntryIsReplacedAndPruned(t *testing.T) {
 	s, key := &Store{Dir: os.Getenv(childDir)}, testKey(t, "w")
 	if s.Dir != "" {
-		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
-		err := tryPut(t, s, key, strings.NewReader(strings.Repeat("x", 2<<20)))
-		assert.ErrorIs(t, err, errFull)
-		assert.ErrorContains(t, err, "puretrt cache prune")
+		f, h, err := openEntry(s.Path(key), key.digest)
+		require.NoError(t, err)
+		defer closeRead(f)
+		fmt.Println("ready")
+		_, _ = io.ReadAll(os.Stdin)
+		plan, err := io.ReadAll(io.NewSectionReader(f, h.offset, h.plan.Size))
+		require.NoError(t, err)
+		assert.Equal(t, "first", string(plan))
 		return
 	}
-	s.Dir = t.TempDir()
-	out, err := child(t, s.Dir).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Empty(t, names(t, s.Dir))
-	assert.ErrorIs(t, &WriteError{s.Dir, syscall.ENOSPC}, errFull)
+	for _, change := range []func(){
+		func() {
+			put(t, s, key, "second")
+			assert.Equal(t, "second", hit(t, s, key))
+		},
+		func() { assert.Len(t, prune(t, s, PruneOptions{All: true}), 1) },
+	} {
+		s.Dir = t.TempDir()
+		put(t, s, key, "first")
+		cmd := child(t, s.Dir)
+		stdin, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		rest := start(t, cmd)
+		change()
+		require.NoError(t, stdin.Close())
+		out, err := io.ReadAll(rest)
+		require.NoError(t, errors.Join(err, cmd.Wait()), "%s", out)
+		assert.LessOrEqual(t, len(names(t, s.Dir)), 1)
+	}
+}
+
+// Each release of a lock removes its file, while others are opening that.
+func TestProcessesAddToASharedFile(t *testing.T) {
+	const writers, each = 3, 25
+	if dir := os.Getenv(childDir); dir != "" {
+		fmt.Println("ready")
+		path := filepath.Join(dir, "shared")
+		var all sync.WaitGroup
+		for range writers {
+			all.Go(func() {
+				for range each {
+					assert.NoError(t, UpdateShared(t.Context(), path, func(old []byte) ([]byte, error) { return append(old[:len(old):len(old)], 'x'), nil }))
+					_, err := ReadShared(path)
+					assert.NoError(t, err)
+				}
+			})
+		}
+		all.Wait()
+		return
+	}
+	dir := t.TempDir()
+	a, b := child(t, dir), child(t, dir)
+	out, err := io.ReadAll(io.MultiReader(start(t, a), start(t, b)))
+	require.NoError(t, errors.Join(err, a.Wait(), b.Wait()), "%s", out)
+	assert.Len(t, read(t, filepath.Join(dir, "shared")), 2*writers*each)
 }

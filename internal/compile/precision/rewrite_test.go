@@ -228,7 +228,7 @@ func TestUnsafeOpsetIsRefused(t *testing.T) {
 }
 
 func TestExternalWeightsOver2GiB(t *testing.T) {
-	if testing.Short() || runtime.GOOS == "windows" {
+	if testing.Short() {
 		t.Skip("SKIPPED: reads a sparse file of over 2 GiB")
 	}
 	const rows, columns = 1 << 14, 1<<15 + 1

@@ -13,6 +13,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
 )
 
 const f32 = tensor.TypeFloat32
@@ -93,7 +94,7 @@ func TestPathsStayBeneathTheirFolder(t *testing.T) {
 	assert.ErrorContains(t, err, "trt_onnx_model_folder_path")
 
 	names := []string{"../outside.onnx", outside, "."}
-	if err := os.Symlink(outside, filepath.Join(base, "link.onnx")); err == nil {
+	if err := harness.TrySymlink(outside, filepath.Join(base, "link.onnx")); err == nil {
 		names = append(names, "link.onnx")
 	} else {
 		t.Log("NOT TESTED: symbolic links:", err)

@@ -56,7 +56,7 @@ func (b *bench) describe() {
 	if r.GPU != "" {
 		b.Settings = append(b.Settings, Hardware(b.Session.Device)...)
 	}
-	b.set("host", "%s/%s, %d CPUs, GOMAXPROCS %d, %s", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.GOMAXPROCS(0), runtime.Version())
+	b.set("host", "%s, %d CPUs, GOMAXPROCS %d, %s", runtime.GOOS+"/"+runtime.GOARCH, runtime.NumCPU(), runtime.GOMAXPROCS(0), runtime.Version())
 	for i, part := range r.Partitions {
 		name := "engine"
 		if len(r.Partitions) > 1 || part.Backend != session.BackendTensorRT {

@@ -1,0 +1,6 @@
+package harness
+
+// Unix says that there are signals, permission bits and symbolic links.
+const Unix = false
+
+const exeSuffix = ".exe"
