@@ -51,7 +51,9 @@ func systemFlags(dir, _ string) ([]string, error) {
 	if err := os.CopyFS(dir, posix); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	return []string{"-g0", "-fno-sanitize=all", "-Iposix", "-include", "posix/posix.h", "-Wno-missing-field-initializers"}, nil
+	// Without symbols, the same source gives the same bytes.
+	return []string{"-s", "-fno-sanitize=all", "-Iposix", "-include", "posix/posix.h",
+		"-Wno-missing-field-initializers", "-Wno-unused-command-line-argument"}, nil
 }
 
 // Only Wine has these.

@@ -92,7 +92,7 @@ func (v Variant) Build(t testing.TB, lib *trt.Library) string {
 	require.NoError(t, os.CopyFS(dir, sources))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "c", "table.h"), ctable.Header(table), 0o600))
 	name := sharedlib.Name("plugin", "0")
-	require.NoError(t, cc.Shared(dir, name, "-std=gnu11", "-O1", "-Wno-unused-parameter", "-fvisibility=hidden",
+	require.NoError(t, cc.Shared(dir, name, "-std=gnu11", "-Wno-unused-parameter", "-fvisibility=hidden",
 		fmt.Sprintf("-DNAME=%q", v.Name()), fmt.Sprint("-DEXPORTED=", exported),
 		fmt.Sprintf("-DTENSORRT_PATH=%q", tensorRT), fmt.Sprintf("-DCUDART_PATH=%q", cudart.Path), "c/plugin.c", form))
 	image, err := os.ReadFile(filepath.Join(dir, name))

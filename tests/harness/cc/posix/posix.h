@@ -1,10 +1,12 @@
 // What the tests' C code uses of POSIX and Windows lacks. Windows' functions are declared by hand, since
 // windows.h defines many of the names that the fakes do.
 #pragma once
+#if __has_include(<stdio.h>) // not with -nostdlib
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #define __USE_MINGW_ANSI_STDIO 1
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -32,7 +34,27 @@ static inline int monotonic_time(struct timespec *t) {
 
 static inline int sleep_for(const struct timespec *t) { return Sleep((uint32_t)(t->tv_sec * 1000 + (t->tv_nsec + 999999) / 1000000)), 0; }
 
+// A memory stream is a temporary file that is read back as it is closed. A thread has one at a time.
+static _Thread_local struct { FILE *file; char **text; size_t *size; } memory_stream;
+
+static inline FILE *open_memstream(char **text, size_t *size) {
+  memory_stream.text = text, memory_stream.size = size;
+  return memory_stream.file = tmpfile();
+}
+
+static inline int close_stream(FILE *f) {
+  if (f == memory_stream.file) {
+    size_t size = *memory_stream.size = (size_t)ftell(f);
+    rewind(f);
+    if (fread(*memory_stream.text = calloc(1, size + 1), 1, size, f) != size) abort();
+    memory_stream.file = NULL;
+  }
+  return fclose(f);
+}
+
+#define fclose close_stream
 #define strndup copy_at_most
 #define memmem find_bytes
 #define clock_gettime(clock, t) monotonic_time(t)
 #define nanosleep(t, left) sleep_for(t)
+#endif

@@ -2,10 +2,12 @@
 #pragma once
 #include <process.h>
 
-typedef struct { void *state; } pthread_mutex_t, pthread_cond_t;
+typedef struct { void *state; _Bool recursive; _Atomic uint32_t owner, depth; } pthread_mutex_t;
+typedef struct { void *state; } pthread_cond_t;
 typedef _Atomic int pthread_once_t;
 typedef uintptr_t pthread_t;
 #define PTHREAD_MUTEX_INITIALIZER {0}
+#define PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP {.recursive = 1}
 #define PTHREAD_COND_INITIALIZER {0}
 #define PTHREAD_ONCE_INIT 0
 
@@ -13,8 +15,18 @@ void AcquireSRWLockExclusive(void *), ReleaseSRWLockExclusive(void *), WakeCondi
 int SleepConditionVariableSRW(void *, void *, uint32_t, uint32_t), CloseHandle(void *);
 uint32_t GetCurrentThreadId(void), WaitForSingleObject(void *, uint32_t);
 
-#define pthread_mutex_lock AcquireSRWLockExclusive
-#define pthread_mutex_unlock ReleaseSRWLockExclusive
+static inline int pthread_mutex_lock(pthread_mutex_t *m) {
+  if (m->owner != GetCurrentThreadId()) AcquireSRWLockExclusive(m);
+  if (m->recursive) m->owner = GetCurrentThreadId(), m->depth++;
+  return 0;
+}
+
+static inline void pthread_mutex_unlock(pthread_mutex_t *m) {
+  if (m->recursive && --m->depth) return;
+  m->owner = 0;
+  ReleaseSRWLockExclusive(m);
+}
+
 #define pthread_cond_init(cond, attributes) (*(cond) = (pthread_cond_t){0})
 #define pthread_cond_wait(cond, mutex) SleepConditionVariableSRW(cond, mutex, UINT32_MAX, 0)
 #define pthread_cond_signal WakeConditionVariable

@@ -20,7 +20,7 @@ char *text(const char *format, ...) {
 }
 
 const char *shape_text(const Shape *s, char buffer[200]) {
-  char *p = stpcpy(buffer, "[");
+  char *p = strcpy(buffer, "[") + 1;
   for (int i = 0; i < s->rank; i++) p += sprintf(p, "%s%lld", i ? "," : "", (long long)s->d[i]);
   strcpy(p, "]");
   return buffer;

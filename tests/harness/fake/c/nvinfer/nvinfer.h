@@ -303,7 +303,7 @@ typedef struct {
 typedef struct { Context *context; } Use;
 Use context_use(Context *c, const char *call);
 void context_done(Use *use);
-#define ENTER_CONTEXT(self, ...) ENTER(self, __VA_ARGS__); __attribute__((cleanup(context_done))) Use use = context_use(self, __func__)
+#define ENTER_CONTEXT(self, ...) ENTER(self, __VA_ARGS__); __attribute__((cleanup(context_done), unused)) Use use = context_use(self, __func__)
 
 Engine *engine_new(Runtime *r, Plan *plan);
 int engine_alias(Engine *self, int io);

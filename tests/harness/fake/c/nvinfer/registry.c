@@ -20,7 +20,7 @@ static Registry global = {.o = {.vtable = vtable_IPluginRegistry, .t = {.kind = 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static void unlock(UNUSED int *held) { pthread_mutex_unlock(&lock); }
-#define LOCK() __attribute__((cleanup(unlock))) int held = pthread_mutex_lock(&lock)
+#define LOCK() __attribute__((cleanup(unlock), unused)) int held = pthread_mutex_lock(&lock)
 
 Registry *registry_new(Object *owner) {
   Registry *r = NEW(Registry, IPluginRegistry, NULL, owner, NULL);
