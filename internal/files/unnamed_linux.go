@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// Package syscall lacks these, and the core packages do not link golang.org/x/sys.
+// Package syscall lacks these, and the core packages link golang.org/x/sys only on Windows.
 const (
 	oTmpfile        = 0x400000 | syscall.O_DIRECTORY
 	atFDCWD         = -100

@@ -43,7 +43,8 @@ func TestFromOutside(t *testing.T) {
 	slow(t)
 	commit, env := publish(t)
 
-	for name, allowed := range map[string][]string{"loader": coreModules, "trt": coreModules, "session": libraryModules} {
+	core := append([]string{"golang.org/x/sys"}, coreModules...) // which they link only on Windows
+	for name, allowed := range map[string][]string{"loader": core, "trt": core, "session": libraryModules} {
 		t.Run("import "+name, func(t *testing.T) {
 			dir := t.TempDir()
 			source := fmt.Sprintf("package main\n\nimport _ %q\n\nfunc main() {}\n", module+"/"+name)
@@ -53,7 +54,10 @@ func TestFromOutside(t *testing.T) {
 			run(t, dir, env, "go", "mod", "tidy")
 			run(t, dir, env, "go", "run", ".")
 
-			linked := strings.Fields(run(t, dir, env, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "."))
+			var linked []string
+			for _, system := range []string{"GOOS=linux", "GOOS=windows"} {
+				linked = append(linked, strings.Fields(run(t, dir, append(env, system), "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "."))...)
+			}
 			text, err := os.ReadFile(filepath.Join(dir, "go.mod"))
 			require.NoError(t, err)
 			require.Contains(t, string(text), module+" v")

@@ -1,4 +1,4 @@
-//go:build (linux || windows) && !puretrt_static
+//go:build linux && !puretrt_static
 
 package fake
 
