@@ -48,7 +48,7 @@ func (a *allocatorCaller) find() {
 func (a *allocatorCaller) call(method string, args ...uintptr) uintptr {
 	for _, m := range native.HandleOf(a.runtime).Scope.Lib.Table.Vtable("IGpuAllocator") {
 		if m.Name == method {
-			return native.CallC(native.Word(native.Word(a.object, 0), m.Slot), append([]uintptr{a.object}, args...)...)
+			return native.CallC(native.Word(native.Word(a.object, 0), native.SlotOf(m)), append([]uintptr{a.object}, args...)...)
 		}
 	}
 	panic("no method " + method)

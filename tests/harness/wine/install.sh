@@ -33,7 +33,7 @@ printf '%-32s' Wine-builtin-DLL | tr ' -' '\0 ' | dd of="$zlib" bs=1 seek=64 con
 # File names are UTF-8 whatever the user's locale.
 cat > wine.partial <<'END'
 #!/bin/sh
-dir=$(dirname "$0")
+dir=$(cd "$(dirname "$0")" && pwd)
 export WINEPREFIX="$dir/prefix" WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= XDG_RUNTIME_DIR="$dir" LC_ALL=C.UTF-8
 exec "$dir/root/usr/lib/wine/wine64" "$@"
 END
