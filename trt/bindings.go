@@ -165,7 +165,7 @@ func (b *bindings) chooseMemory() error {
 		return err
 	}
 	b.mapsAll = gpu.Integrated && b.engine.runtime.options.DLACore == nil && b.engine.Library().Version().Line != abi.LineRTX
-	b.mapsOutputs = !gpu.Integrated && b.engine.Library().Has(abi.FeatureMappedMemory)
+	b.mapsOutputs = !gpu.Integrated && native.SubmitsAtOnce && b.engine.Library().Has(abi.FeatureMappedMemory)
 	return b.waiter.open(b.engine.Device(), b.options.Sleep, b.mapsOutputs)
 }
 

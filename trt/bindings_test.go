@@ -11,6 +11,7 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
@@ -271,7 +272,7 @@ func TestMappedMemoryIsUsedOnlyWhereItIsKnownToWork(t *testing.T) {
 				line, options := g.Lib.Version().Line, trt.RuntimeOptions{}
 				copies, flags := 2, 0
 				switch {
-				case gpu == "discrete" && (line == abi.Line8 || line == abi.Line10):
+				case gpu == "discrete" && native.SubmitsAtOnce && (line == abi.Line8 || line == abi.Line10):
 					copies, flags = 1, 1
 				case gpu == "integrated" && line != abi.LineRTX:
 					copies = 0

@@ -119,7 +119,7 @@ func (s source) inMemory() (plan []byte, free func(), err error) {
 		plan, err = io.ReadAll(from)
 		return plan, func() {}, err
 	}
-	plan, free, err = mapMemory(s.Size)
+	plan, release, err := files.Allocate(s.Size)
 	if err != nil {
 		// Reading on tells a header that lies from a plan that is too large.
 		if damage := drain(from); damage != nil {
@@ -127,6 +127,7 @@ func (s source) inMemory() (plan []byte, free func(), err error) {
 		}
 		return nil, nil, fmt.Errorf("no memory for the plan's %d bytes: %w", s.Size, err)
 	}
+	free = func() { _ = release() }
 	_, err = fill(from, plan)
 	if err == nil {
 		err = drain(from)

@@ -20,6 +20,7 @@ import (
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
@@ -207,7 +208,7 @@ func TestRuntimeExplainsAMissingPlugin(t *testing.T) {
 				return errors.Join(err, e.Close())
 			}
 			require.NoError(t, load(g.Lib))
-			e := runtimePlanError(t, load(runtimeCopyOf(t, g.Lib, loader.Full)), trt.PlanMissingPlugin, "stock plugins failed to load", "libnvinfer_plugin")
+			e := runtimePlanError(t, load(runtimeCopyOf(t, g.Lib, loader.Full)), trt.PlanMissingPlugin, "stock plugins failed to load", sharedlib.Prefix+"nvinfer_plugin")
 			assert.Equal(t, trt.Plugin{Name: "BatchedNMS_TRT", Version: "1"}, e.Plugin)
 			runtimePlanError(t, load(runtimeCopyOf(t, g.Lib, loader.Lean)), trt.PlanMissingPlugin, "this lean runtime lacks")
 			if line == abi.Line10 {

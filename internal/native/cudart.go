@@ -6,6 +6,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -51,7 +52,7 @@ func openCUDA() (*cudart, error) {
 	}
 	search := loader.Find(loader.CUDARuntime)
 	if len(search.Found) == 0 {
-		return nil, fmt.Errorf("%w: %w", ErrNoGPU, search.Err("the CUDA runtime (libcudart)"))
+		return nil, fmt.Errorf("%w: %w", ErrNoGPU, search.Err("the CUDA runtime ("+sharedlib.Prefix+"cudart)"))
 	}
 	var failures []error
 	for _, file := range search.Found {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
@@ -29,7 +30,7 @@ type library struct {
 var load = sync.OnceValues(func() (*library, error) {
 	search := loader.Find(loader.NVJPEG)
 	if len(search.Found) == 0 {
-		return nil, search.Err("nvJPEG (libnvjpeg)")
+		return nil, search.Err("nvJPEG (" + sharedlib.Prefix + "nvjpeg)")
 	}
 	var failures error
 	for _, file := range search.Found {

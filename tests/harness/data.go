@@ -14,6 +14,7 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tensor/npy"
 	"github.com/puretrt/puretrt/tests"
+	"github.com/puretrt/puretrt/tests/harness/cc"
 )
 
 // Bytes returns a file of tests/testdata.
@@ -31,7 +32,7 @@ func File(t testing.TB, name string) string {
 // Save writes a file in a new temporary folder, and returns its path.
 func Save(t testing.TB, name string, data []byte) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
+	path := filepath.Join(cc.Folder(t), name)
 	require.NoError(t, os.WriteFile(path, data, 0o644))
 	return path
 }

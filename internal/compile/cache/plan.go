@@ -6,6 +6,8 @@ import (
 	"io"
 	"runtime"
 	"sync"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 // minShare is the smallest part of a plan that is worth a goroutine of its own.
@@ -19,7 +21,7 @@ func readPlain(path, digest string) (*Entry, error) {
 		return nil, err
 	}
 	defer closeRead(f)
-	plan, release, err := allocate(int(h.plan.Size))
+	plan, release, err := files.Allocate(h.plan.Size)
 	if err != nil {
 		return nil, err
 	}

@@ -38,8 +38,8 @@ func Layers(ctx context.Context, e *trt.Engine, w Workload, limits Limits) (_ Pr
 	if err := c.exec.SetProfiler(log); err != nil {
 		return Profile{}, err
 	}
-	for p, start := (schedule{Limits: limits}), time.Now(); ; {
-		run, counts := p.next(time.Since(start))
+	for p, start := (schedule{Limits: limits}), startStopwatch(); ; {
+		run, counts := p.next(start.elapsed())
 		if !run {
 			return log.profile(), nil
 		}

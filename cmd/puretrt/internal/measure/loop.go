@@ -58,12 +58,12 @@ func inParallel(ctx context.Context, n int, work func(ctx context.Context, i int
 func timeCalls(ctx context.Context, callers int, limits Limits, call func(ctx context.Context, caller int) error) (Times, time.Duration, error) {
 	took := make([][]time.Duration, callers)
 	first, last := make([]time.Duration, callers), make([]time.Duration, callers)
-	start := time.Now()
+	start := startStopwatch()
 	err := inParallel(ctx, callers, func(ctx context.Context, i int) error {
 		p := schedule{Limits: limits}
 		var mine []time.Duration // not in took, whose elements share cache lines
 		for ctx.Err() == nil {
-			began := time.Since(start)
+			began := start.elapsed()
 			run, counts := p.next(began)
 			if !run {
 				took[i], first[i], last[i] = mine, p.first, began
@@ -73,7 +73,7 @@ func timeCalls(ctx context.Context, callers int, limits Limits, call func(ctx co
 				return err
 			}
 			if counts {
-				mine = append(mine, time.Since(start)-began)
+				mine = append(mine, start.elapsed()-began)
 			}
 		}
 		return nil

@@ -3,7 +3,6 @@ package measure
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/puretrt/puretrt/cuda"
 )
@@ -29,7 +28,7 @@ type timedContext struct {
 
 	// origin and start are time zero, on the GPU and on the host.
 	origin  *cuda.Event
-	start   time.Time
+	start   stopwatch
 	samples []Sample
 	warmUps int
 }
@@ -140,13 +139,13 @@ func (t *timedContext) submit(ctx context.Context, counts bool) error {
 			err = errors.Join(err, stream.Copy(c.to, c.from, c.size))
 		}
 		if part == compute && err == nil {
-			f.enqueue.Start = time.Since(t.start)
+			f.enqueue.Start = t.start.elapsed()
 			if t.graph != nil {
 				err = stream.Launch(t.graph)
 			} else {
 				err = t.enqueue(ctx)
 			}
-			f.enqueue.Length = time.Since(t.start) - f.enqueue.Start
+			f.enqueue.Length = t.start.elapsed() - f.enqueue.Start
 		}
 		err = errors.Join(err, stream.Record(f.end[part]))
 		if err != nil {

@@ -131,7 +131,7 @@ func (t *Timer) Run(ctx context.Context, limits Limits) (trace Trace, err error)
 	if err := errors.Join(t.contexts[0].stream.Record(origin), origin.Synchronize()); err != nil {
 		return trace, err
 	}
-	start := time.Now()
+	start := startStopwatch()
 	groups := [][]*timedContext{t.contexts}
 	if t.options.Threads {
 		groups = slices.Collect(slices.Chunk(t.contexts, 1))
@@ -157,9 +157,9 @@ func (t *Timer) Run(ctx context.Context, limits Limits) (trace Trace, err error)
 }
 
 // drive keeps the contexts busy, from one goroutine, until the limits are met.
-func (t *Timer) drive(ctx context.Context, contexts []*timedContext, p schedule, start time.Time) error {
+func (t *Timer) drive(ctx context.Context, contexts []*timedContext, p schedule, start stopwatch) error {
 	for ctx.Err() == nil {
-		run, counts := p.next(time.Since(start))
+		run, counts := p.next(start.elapsed())
 		if !run {
 			break
 		}
