@@ -16,7 +16,7 @@ func (s *bitStream) skipUnit(unit []*blockCode) bool {
 type section struct {
 	start, from, to uint
 	units           int
-	read            sync.WaitGroup
+	done            sync.WaitGroup
 }
 
 const (
@@ -26,32 +26,35 @@ const (
 	alignmentBits = 8 << 11
 )
 
-// readSection reads from anywhere in the stream up to stop. A reader of Huffman codes that starts
-// at the wrong bit soon finds the right ones, and of JPEG's blocks soon the right place in a unit.
-func (s *bitStream) readSection(part *section, unit []*blockCode, stop uint) {
-	for s.pos = part.start; s.pos < part.start+alignmentBits; {
+// read fills in the section, reading from anywhere in the stream up to stop. A reader of Huffman codes that
+// starts at the wrong bit soon finds the right ones, and of JPEG's blocks soon the right place in a unit.
+// It counts on its own stack, since readers that write to one cache line are no faster than one.
+func (part *section) read(data []byte, end, stop uint, unit []*blockCode) {
+	s := bitStream{data, part.start, end}
+	for s.pos < part.start+alignmentBits {
 		if !s.skipUnit(unit) {
 			s.pos++
 		}
 	}
-	part.from, part.to = s.pos, s.pos
+	from, to, units := s.pos, s.pos, 0
 	for s.pos < stop && s.skipUnit(unit) {
-		part.to, part.units = s.pos, part.units+1
+		to, units = s.pos, units+1
 	}
+	part.from, part.to, part.units = from, to, units
 }
 
 // startSections gives the later parts of a long stream to the CPUs that are idle.
 func (s *bitStream) startSections(unit []*blockCode) (started []*section) {
-	n := min(s.end/sectionBits, maxSections)
+	data, end, n := s.data, s.end, min(s.end/sectionBits, maxSections)
 	for i := uint(1); i < n; i++ {
 		select {
 		case checksAtOnce <- struct{}{}:
 		default:
 			return started
 		}
-		stream, part, stop := *s, &section{start: s.end / n * i}, s.end/n*(i+1)
-		part.read.Go(func() {
-			stream.readSection(part, unit, stop)
+		part, stop := &section{start: end / n * i}, end/n*(i+1)
+		part.done.Go(func() {
+			part.read(data, end, stop, unit)
 			<-checksAtOnce
 		})
 		started = append(started, part)
@@ -70,7 +73,7 @@ func (s *bitStream) skipUnits(unit []*blockCode, units int) bool {
 	}
 	for _, part := range s.startSections(unit) {
 		skipTo(part.start)
-		part.read.Wait()
+		part.done.Wait()
 		skipTo(part.from)
 		if ok && s.pos == part.from && part.units <= units {
 			s.pos, units = part.to, units-part.units

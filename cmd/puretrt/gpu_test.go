@@ -123,7 +123,8 @@ func TestMeasureTrtexecTakesPostedLines(t *testing.T) {
 		}
 		for i, line := range harness.TrtexecLines {
 			t.Run(strconv.Itoa(i), func(t *testing.T) {
-				args, model := strings.Fields(line.Flags), regexp.MustCompile(`(\w+)\.onnx`).FindStringSubmatch(line.Flags)[1]
+				args := strings.Fields(strings.ReplaceAll(line.Flags, "+cublas", "-cublas")) // The suite does not need cuBLAS to be installed.
+				model := regexp.MustCompile(`(\w+)\.onnx`).FindStringSubmatch(line.Flags)[1]
 				hasTable, quantizes := strings.Contains(line.Flags, "--calib"), slices.Contains(args, "--int8")
 				if slices.Contains(args, "--buildOnly") || quantizes && !hasTable && model != "quantized" {
 					measureTrtexec(t, g, append(args, "--builderOptimizationLevel=0")...)
