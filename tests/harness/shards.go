@@ -31,7 +31,7 @@ func flagValue(name string) string { return flag.Lookup(name).Value.String() }
 
 func shardsWanted() bool {
 	flag.Parse()
-	return *shards > 1 && flagValue("test.list") == "" && !strings.Contains(flagValue("test.run")+flagValue("test.skip"), "/")
+	return *shards > 1 && flagValue("test.list")+flagValue("test.bench") == "" && !strings.Contains(flagValue("test.run")+flagValue("test.skip"), "/")
 }
 
 // tally collects the shards' results.
