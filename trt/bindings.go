@@ -55,6 +55,7 @@ type bindings struct {
 	byName  map[string]*tensorState
 	// attached are the tensors that RunWith was given device tensors for, in the order of locking.
 	attached []*tensorState
+	packing  packing
 
 	// mapsAll binds every staged tensor's pinned memory directly; mapsOutputs, that of small outputs.
 	mapsAll, mapsOutputs bool
@@ -188,7 +189,7 @@ func (b *bindings) release() (err error) {
 	for _, s := range b.tensors {
 		err = errors.Join(err, b.releaseTensor(s))
 	}
-	return errors.Join(err, b.waiter.close(), b.graph.stream.Close(), b.stream.Release())
+	return errors.Join(err, b.packing.close(), b.waiter.close(), b.graph.stream.Close(), b.stream.Release())
 }
 
 // do runs one operation on the bindings.

@@ -2,6 +2,7 @@ package trt_test
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -309,5 +310,31 @@ func TestTheCallerCannotCaptureARunThatBranchesOnTheHost(t *testing.T) {
 		})
 		assert.ErrorContains(t, err, "a graph would repeat one decision")
 		assert.NoError(t, negate(t, b, 2))
+	})
+}
+
+func TestSmallInputsAreUploadedTogether(t *testing.T) {
+	model := onnxtest.New().Input("a", tensor.TypeFloat32, "A").Input("b", tensor.TypeFloat32, "B").Input("c", tensor.TypeFloat32, "C").
+		Node("Neg", "a", "x").Node("Neg", "b", "y").Node("Neg", "c", "z").
+		Output("x", tensor.TypeFloat32, "A").Output("y", tensor.TypeFloat32, "B").Output("z", tensor.TypeFloat32, "C")
+	sizes := trt.Range{Min: []int64{1}, Opt: []int64{8}, Max: []int64{2000}}
+	cfg := &builder.Config{Profiles: []trt.Profile{{"a": sizes, "b": sizes, "c": sizes}}}
+	harness.On(t, abi.Line8, func(t *testing.T, g *harness.Target) {
+		b := g.Bindings(t, g.Engine(t, model.Bytes(), cfg), &trt.BindingsOptions{Grow: true})
+		// The inputs grow within their cells, and then b outgrows its own and parts the other two.
+		for run, c := range []struct{ a, b, c, uploads int }{{1, 2, 3, 1}, {1024, 5, 1024, 1}, {7, 2000, 1, 3}} {
+			in := map[string][]float32{}
+			for name, n := range map[string]int{"a": c.a, "b": c.b, "c": c.c} {
+				in[name] = slices.Repeat([]float32{float32(int(name[0]) + 10*run)}, n)
+				require.NoError(t, b.Write(name, tensor.Of(in[name], int64(n))))
+			}
+			before := fake.Calls("cudaMemcpyAsync")
+			require.NoError(t, b.Run(t.Context()))
+			assert.Equal(t, c.uploads, fake.Calls("cudaMemcpyAsync")-before)
+			for output, input := range map[string]string{"x": "a", "y": "b", "z": "c"} {
+				want := slices.Repeat([]float64{-float64(in[input][0])}, len(in[input]))
+				assert.Equal(t, want, harness.Floats(t, harness.Must(b.Read(output))(t)), output)
+			}
+		}
 	})
 }

@@ -160,8 +160,9 @@ func (b *bindings) prepareMemory(c *native.Call, stageOutputs bool) error {
 // work appends the steps of a run: uploads, enqueueV3, and the downloads whose size is known.
 // Large inputs are left out unless uploadAll is set, as it is when the caller captures a graph.
 func (b *bindings) work(c *native.Call, steps []native.Step, stream native.Ptr, uploadAll bool) []native.Step {
+	steps = b.uploadPacked(c, steps, stream)
 	for _, s := range b.tensors {
-		if s.Input && (uploadAll || !b.uploadsInChunks(s)) {
+		if s.Input && !s.packed() && (uploadAll || !b.uploadsInChunks(s)) {
 			steps = b.move(c, steps, s, stream)
 		}
 		// A caller who gives both the same memory wants the update in place.

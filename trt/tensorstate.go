@@ -26,6 +26,7 @@ type region struct {
 	handle *native.Handle
 	owned  bool
 	host   []byte // of pinned memory
+	inCell bool   // see [packing]
 }
 
 func ownRegion(m *cuda.Memory, err error) (region, error) {
@@ -180,14 +181,10 @@ func (b *bindings) reserve(s *tensorState, r *region, size int64) error {
 			}
 		}
 	}
-	allocate := b.engine.Device().Allocate
-	if r == &s.host {
-		allocate = b.engine.Device().AllocatePinned
-	}
 	if err := b.waitIdle(); err != nil {
 		return err
 	}
-	grown, err := ownRegion(allocate(capacity))
+	grown, err := b.newRegion(s, r == &s.host, capacity)
 	if err != nil {
 		return fmt.Errorf("memory for %q: %w", s.Name, err)
 	}
