@@ -12,10 +12,10 @@ const (
 // computeLimit is a semaphore on the large batches that one GPU computes at once.
 //
 // Batches that share a GPU evenly end together, and the GPU then idles while they are all filled
-// again. So only half of the instances compute at once, and the others upload meanwhile.
+// again. So one instance is held back, to upload while the others compute.
 type computeLimit chan struct{}
 
-func newComputeLimit(instances int) computeLimit { return make(computeLimit, max(2, (instances+1)/2)) }
+func newComputeLimit(instances int) computeLimit { return make(computeLimit, max(2, instances-1)) }
 
 // uploader sends the first rows of a large batch to the GPU while the others are still being
 // copied into pinned memory. A nil uploader does nothing.

@@ -47,7 +47,7 @@ func TestLargeBatchesAreSentInPiecesAndLimited(t *testing.T) {
 	s := &stub{}
 	together(t, s, largeBatch/8/4)
 	assert.GreaterOrEqual(t, s.pieces, 2*defaultInstances)
-	assert.LessOrEqual(t, s.together, 2)
+	assert.LessOrEqual(t, s.together, defaultInstances-1)
 }
 
 func TestSmallBatchesAllRunAtOnce(t *testing.T) {
