@@ -48,12 +48,19 @@ func TestSessionReplaysEveryShapeThatRecurs(t *testing.T) {
 	varyingEach(t, func(t *testing.T, open func(...string) *session.Session) {
 		const shapes = 24
 		s := open()
-		varyingUntil(t, s, 1, shapes, shapes)
-		captures := s.Report().Captures
-		for range 3 {
-			assert.Equal(t, shapes, varyingPass(t, s, 1, shapes))
+		// The last shape may replay on the general context first, and has one plain run when its own context comes.
+		for start := time.Now(); ; {
+			varyingUntil(t, s, 1, shapes, shapes)
+			before := s.Report()
+			for range 3 {
+				varyingPass(t, s, 1, shapes)
+			}
+			if now := s.Report(); now.Replays == before.Replays+3*shapes && now.Captures == before.Captures {
+				break
+			}
+			require.Less(t, time.Since(start), time.Minute, "the graphs do not settle: %s", s.Report())
 		}
-		assert.Equal(t, captures, s.Report().Captures)
+		assert.LessOrEqual(t, s.Report().Captures, int64(2*shapes))
 	})
 }
 
