@@ -145,7 +145,7 @@ func (b *background) report(interim Report) Report {
 		r.Notes = append(interim.Notes, r.Notes...)
 		for i := range r.Partitions {
 			if p := &r.Partitions[i]; p.Backend == BackendTensorRT {
-				p.FallbackRuns += interim.Partitions[0].FallbackRuns
+				p.InterimRuns += interim.Partitions[0].InterimRuns
 			}
 		}
 	}

@@ -75,6 +75,19 @@ func TestAFailedBackgroundWideningIsNotRepeated(t *testing.T) {
 	})
 }
 
+func TestNoRunMakesAContextAfterABackgroundWidening(t *testing.T) {
+	inBackground(t, abi.Line10, func(t *testing.T, o *session.Options) {
+		s := harness.Open(session.OpenBytes(t.Context(), sessionNegate().Bytes(), o))(t)
+		for _, n := range []int64{2, 9} {
+			negatedBy(t, s, n)
+			require.NoError(t, s.WaitForEngines(t.Context()))
+		}
+		fake.Reset()
+		assert.Equal(t, session.BackendTensorRT, negatedBy(t, s, 9))
+		assert.Zero(t, fake.Calls("cudaMalloc")+fake.Calls("createExecutionContext"))
+	})
+}
+
 func TestABackgroundBuildMovesOnlyTheNodesThatFail(t *testing.T) {
 	for name, size := range map[string]any{"in Open": 4, "for the first run": "N"} {
 		t.Run(name, func(t *testing.T) {

@@ -112,9 +112,11 @@ type Partition struct {
 
 	// Stats counts the engine's runs and graphs.
 	trt.Stats
-	// FallbackRuns counts the runs that went to the fallback because there was no engine for their shapes,
+	// FallbackRuns counts the runs that went to the fallback because no engine could be built for their shapes,
 	// or because their data was beyond what TensorRT computes exactly.
 	FallbackRuns int64 `json:"fallback_runs,omitempty"`
+	// InterimRuns counts the runs that the fallback answered under [Options.BuildInBackground], for want of an engine.
+	InterimRuns int64 `json:"interim_runs,omitempty"`
 	// ScratchBytes is what one run of the engine needs.
 	ScratchBytes int64 `json:"scratch_bytes"`
 }
@@ -226,6 +228,7 @@ func (p *Partition) addBuilds(s compile.StepStats) {
 func (p *Partition) addRuns(s execute.StepStats) {
 	p.Nodes, p.Inputs, p.Outputs = slices.Clone(p.Nodes), s.Inputs.Clone(), s.Outputs.Clone()
 	p.Stats, p.Widens, p.Widenings, p.Refits, p.FallbackRuns = s.Stats, s.Widens, s.Widenings, s.Refits, s.FallbackRuns
+	p.InterimRuns = s.InterimRuns
 	p.Profiles, p.ScratchBytes, p.KernelCache, p.CPUNodes = s.Profiles, s.ScratchBytes, s.KernelCache, s.CPUNodes
 	if s.BuildFailure != nil {
 		p.Backend = BackendFallback

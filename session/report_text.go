@@ -117,5 +117,6 @@ func (p Partition) String() string {
 	add(p.Runs > 0, "%d runs, %d of them replays of %d graphs", p.Runs, p.Replays, p.Captures)
 	add(p.Uncaptured != "", "no graph of ours: %s", p.Uncaptured)
 	add(p.FallbackRuns > 0, "%d runs on the fallback", p.FallbackRuns)
+	add(p.InterimRuns > 0, "%d runs on the fallback while there was no engine for them", p.InterimRuns)
 	return strings.Join(lines, "\n")
 }

@@ -41,6 +41,9 @@ type engine struct {
 	kernels      program.Kernels
 	runtimeCache *trt.RuntimeCache // nil unless TensorRT compiles kernels at run time
 
+	// prepared has, by *lane, another *lane with its contexts for this engine. See [Executor.prepareContexts].
+	prepared sync.Map
+
 	// failedCaptures counts the steps of growing caches that could not be captured ahead.
 	failedCaptures atomic.Int32
 

@@ -188,7 +188,7 @@ func (h *Handover) runInterim(ctx context.Context, c *Call, in, out tensor.Map) 
 		return true, err
 	}
 	h.samples.add(sample)
-	c.x.steps[0].countFallbackRun()
+	c.x.steps[0].interimRuns.Add(1)
 	return true, nil
 }
 

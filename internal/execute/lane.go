@@ -25,6 +25,8 @@ type lane struct {
 	call       *Call        // the state of the last run, for the next. It is nil while that run waits for a build
 	key        shapeKey
 
+	// firstStream is the stream that the lane was made with, or nil. Any goroutine may read it.
+	firstStream  *cuda.Stream
 	scratchBytes atomic.Int64
 }
 
@@ -43,6 +45,10 @@ type contexts struct {
 func (x *Executor) newLane() *lane {
 	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.sharedStream(), steps: make([]contexts, len(x.steps))}
 	l.ownStream = l.stream == nil
+	if l.ownStream && x.options.Handover != nil {
+		l.stream, _ = x.options.Device.NewStream()
+	}
+	l.firstStream = l.stream
 	// Of several engines, it is enough that one can be captured.
 	if l.graphs == trt.GraphsRequired && x.engineSteps() > 1 {
 		l.graphs = trt.GraphsAuto
@@ -63,7 +69,7 @@ func (x *Executor) newLane() *lane {
 // use returns the lane's contexts for a step's engine, and frees those of its previous one.
 func (l *lane) use(step int, e *engine) *contexts {
 	cs := &l.steps[step]
-	if cs.engine != e {
+	if cs.engine != e && !l.adopt(step, e) {
 		if err := l.free(cs); err != nil {
 			l.options.Log.Warn("freeing an old engine: %v", err)
 		}

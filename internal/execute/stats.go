@@ -29,6 +29,8 @@ type StepStats struct {
 	Refits    int
 	// FallbackRuns counts the runs whose shapes no engine could be built for.
 	FallbackRuns int64
+	// InterimRuns counts those that took the fallback and did not wait for a build.
+	InterimRuns int64
 	// CPUNodes describes the nodes that the CUDA provider leaves to the CPU.
 	CPUNodes []string
 
@@ -57,6 +59,7 @@ func (s *step) stats() StepStats {
 		Inputs: s.Inputs, Outputs: s.Outputs, Widens: s.varying != nil && !s.onFallback(),
 		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns, CPUNodes: s.fallback.Load().CPUNodes(),
 	}
+	stats.InterimRuns = s.interimRuns.Load()
 	if failure := s.buildFailure.Load(); failure != nil {
 		stats.BuildFailure = *failure
 	}

@@ -34,6 +34,8 @@ type step struct {
 	// widening is the zero value unless the step's profiles follow the shapes of runs.
 	widening
 	queue buildQueue
+	// interimRuns counts the runs that the fallback has answered in place of a build that they did not wait for.
+	interimRuns atomic.Int64
 
 	// mu guards what only the statistics read.
 	mu           sync.Mutex
@@ -100,9 +102,7 @@ func (x *Executor) loader(s *step) func(program.Plan) error {
 		if err != nil {
 			return errors.Join(err, loaded.Close())
 		}
-		if x.options.Handover != nil && s.varying != nil {
-			e.loadKernels()
-		}
+		x.prepareContexts(s, e)
 		s.mu.Lock()
 		s.engines = append(s.engines, e)
 		s.mu.Unlock()
@@ -162,13 +162,14 @@ func refit(e *trt.Engine, weights *program.Weights) error {
 
 // closeEngine closes an engine. Kernels are compiled during runs, so only now are they stored.
 func (x *Executor) closeEngine(e *engine) error {
+	unused := e.closePrepared()
 	if e.kernels.Path == "" {
-		return errors.Join(e.runtimeCache.Close(), e.Close())
+		return errors.Join(unused, e.runtimeCache.Close(), e.Close())
 	}
 	data, err := e.runtimeCache.Bytes()
 	if err == nil && !bytes.Equal(data, e.kernels.Data) {
 		err = x.compiler.SaveKernels(program.Kernels{Path: e.kernels.Path, Data: data})
 	}
 	e.kernels.Data = nil
-	return errors.Join(err, e.runtimeCache.Close(), e.Close())
+	return errors.Join(unused, err, e.runtimeCache.Close(), e.Close())
 }

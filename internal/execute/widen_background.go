@@ -3,12 +3,12 @@ package execute
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
 	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
-	"github.com/puretrt/puretrt/trt"
 )
 
 // Under a [Handover], a run whose shapes have no engine does not wait for one. It takes the step's
@@ -60,7 +60,7 @@ func (c *Call) runWhileWidening(ctx context.Context, s *step, old *engine, reada
 	if err := c.runOnFallback(ctx, s, in, out); err != nil {
 		return err
 	}
-	s.countFallbackRun()
+	s.interimRuns.Add(1)
 	if s.queue.add(shapes) {
 		x := c.x
 		x.goBuild(func() { x.buildQueued(s) })
@@ -143,9 +143,52 @@ func (q *buildQueue) fail(shapes program.Shapes) {
 	q.failed[shapes.String()] = true
 }
 
-// loadKernels makes and drops an execution context. An engine's first one loads or compiles its kernels, which no run should wait for.
-func (e *engine) loadKernels() {
-	if context, err := e.NewExecutionContext(&trt.ContextOptions{UserMemory: true, RuntimeCache: e.runtimeCache}); err == nil {
-		_ = context.Close() // Nothing ran.
+// prepareContexts makes each lane's general contexts for an engine that is about to take a step over, so that no run waits for them.
+// They are held by a stand-in for the lane, since that may be running. A context that cannot be made is left to the run that needs it.
+func (x *Executor) prepareContexts(s *step, e *engine) {
+	// The first lane is made after the first engines, and a shared block of scratch memory cannot grow beside a run.
+	if x.options.Handover == nil || x.lanes == nil || x.options.ShareMemory || !x.sharesProfiles(s) {
+		return
 	}
+	for _, l := range x.lanes.snapshot() {
+		if l.firstStream == nil {
+			continue
+		}
+		standIn := &lane{options: l.options, background: l.background, graphs: l.graphs, stream: l.firstStream, steps: make([]contexts, len(x.steps))}
+		cs := standIn.use(s.index, e)
+		for profile := range cs.general {
+			_, _ = standIn.general(cs, profile)
+		}
+		e.prepared.Store(l, standIn)
+	}
+}
+
+// adopt gives the lane the contexts that were prepared for it, if there are any, and frees its old ones in the background.
+func (l *lane) adopt(step int, e *engine) bool {
+	if e == nil {
+		return false
+	}
+	prepared, ok := e.prepared.LoadAndDelete(l)
+	if !ok {
+		return false
+	}
+	standIn, old := prepared.(*lane), l.steps[step]
+	l.steps[step] = standIn.steps[step]
+	l.scratchBytes.Add(standIn.scratchBytes.Load())
+	l.background.jobs.Go(func() {
+		if err := l.free(&old); err != nil {
+			l.options.Log.Warn("freeing an old engine: %v", err)
+		}
+	})
+	return true
+}
+
+// closePrepared frees the contexts that no lane has adopted.
+func (e *engine) closePrepared() (err error) {
+	for l := range e.prepared.Range {
+		if standIn, ok := e.prepared.LoadAndDelete(l); ok {
+			err = errors.Join(err, standIn.(*lane).close())
+		}
+	}
+	return err
 }

@@ -144,7 +144,8 @@ func TestBackgroundBuildTakesOverUnderLoad(t *testing.T) {
 		assert.False(t, r.Building)
 		assert.Equal(t, 1, r.Builds)
 		assert.Equal(t, session.BackendTensorRT, r.Partitions[0].Backend)
-		assert.Greater(t, r.Partitions[0].FallbackRuns, int64(6))
+		assert.Greater(t, r.Partitions[0].InterimRuns, int64(6))
+		assert.NotContains(t, r.Where(), "ONNX Runtime")
 		assert.Len(t, s.Engines(), 1)
 		require.NoError(t, s.Close())
 		_, err := s.Run(t.Context(), nil)
@@ -189,6 +190,21 @@ func TestBackgroundWidening(t *testing.T) {
 		for _, rows := range []int64{1, 9, 20} {
 			assert.Equal(t, session.BackendTensorRT, doubledBy(t, s, rows, 0))
 		}
+
+		var running sync.WaitGroup
+		var widened atomic.Bool
+		for caller := range 4 {
+			running.Go(func() {
+				for seed := 0; !widened.Load(); seed++ {
+					assert.Equal(t, session.BackendTensorRT, doubledBy(t, s, int64(1+(caller+seed)%7), seed), "while the engine is replaced")
+				}
+			})
+		}
+		doubledBy(t, s, 100, 0)
+		assert.NoError(t, s.WaitForEngines(t.Context()))
+		widened.Store(true)
+		running.Wait()
+		assert.Equal(t, session.BackendTensorRT, doubledBy(t, s, 100, 0))
 	})
 }
 
