@@ -81,11 +81,11 @@ type Executor struct {
 	// fixed says that this step is an engine of fixed shapes, which takes every input, with no check of their values.
 	fixed bool
 	// passThrough names the outputs that are also inputs.
-	passThrough []string
-	lanes       *lanes
-	background  background
-	checks      checks
-	provider    providerStream
+	passThrough    []string
+	lanes          *lanes
+	background     background
+	checks         checks
+	providerStream *cuda.Stream // nil unless the fallback is on the GPU
 
 	// handover is nil unless this is an interim executor, and successor until that has one.
 	handover  *Handover

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -27,34 +26,20 @@ func (o FallbackOptions) Place() string {
 	return "on the CPU"
 }
 
-// providerStream is the stream of the CUDA provider, which cannot change once a step is loaded.
-type providerStream struct {
-	*cuda.Stream // nil on the CPU
-	// taken says that a lane runs its engines there too, which spares a lone caller's steps waiting across streams.
-	taken atomic.Bool
-}
-
-// prepareFallback tells each step how to open its fallback.
+// prepareFallback tells each step how to open its fallback. The CUDA provider's stream cannot change
+// once a step is loaded, so all lanes share one.
 func (x *Executor) prepareFallback() (err error) {
 	o := &x.options
 	if o.ORT.GPU {
-		x.provider.Stream = o.Stream
+		x.providerStream = o.Stream
 		if o.Stream == nil {
-			x.provider.Stream, err = o.Device.NewStream()
+			x.providerStream, err = o.Device.NewStream()
 		}
 	}
 	for _, s := range x.steps {
-		s.fallbackOptions = ort.Options{Stream: x.provider.Stream, NoTF32: o.ORT.NoTF32, Threads: o.ORT.Threads}
+		s.fallbackOptions = ort.Options{Stream: x.providerStream, NoTF32: o.ORT.NoTF32, Threads: o.ORT.Threads}
 	}
 	return err
-}
-
-// sharedStream returns the stream for a new lane, or nil if that is to make its own.
-func (x *Executor) sharedStream() *cuda.Stream {
-	if x.options.Stream != nil || x.provider.taken.Swap(true) {
-		return x.options.Stream
-	}
-	return x.provider.Stream
 }
 
 // closeFallback closes the steps' ONNX Runtime sessions, and then their stream.
@@ -62,8 +47,8 @@ func (x *Executor) closeFallback() (err error) {
 	for _, s := range x.steps {
 		err = errors.Join(err, s.fallback.Load().Close(), s.exact.Load().Close())
 	}
-	if x.provider.Stream != x.options.Stream {
-		err = errors.Join(err, x.provider.Close())
+	if x.providerStream != x.options.Stream {
+		err = errors.Join(err, x.providerStream.Close())
 	}
 	return err
 }

@@ -18,8 +18,7 @@ type lane struct {
 	options    *Options
 	background *background
 	graphs     trt.GraphMode
-	stream     *cuda.Stream // nil until the first context, if ownStream
-	ownStream  bool
+	stream     *cuda.Stream // nil until the first context
 	steps      []contexts
 	shared     *cuda.Memory // the scratch memory under Options.ShareMemory
 	call       *Call        // the state of the last run, for the next. It is nil while that run waits for a build
@@ -43,9 +42,8 @@ type contexts struct {
 // newLane returns a lane with a general context for each profile of the engines that are loaded, so that no run
 // waits for one. A context that cannot be made now is left to the run that needs it, which reports the failure.
 func (x *Executor) newLane() *lane {
-	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.sharedStream(), steps: make([]contexts, len(x.steps))}
-	l.ownStream = l.stream == nil
-	if l.ownStream && x.options.Handover != nil {
+	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.options.Stream, steps: make([]contexts, len(x.steps))}
+	if l.stream == nil && x.options.Handover != nil {
 		l.stream, _ = x.options.Device.NewStream()
 	}
 	l.firstStream = l.stream
@@ -262,12 +260,12 @@ func (l *lane) free(cs *contexts) error {
 	return err
 }
 
-// close frees everything but a shared stream and the engines.
+// close frees everything but the caller's stream and the engines.
 func (l *lane) close() (err error) {
 	for i := range l.steps {
 		err = errors.Join(err, l.free(&l.steps[i]))
 	}
-	if l.ownStream {
+	if l.stream != l.options.Stream {
 		err = errors.Join(err, l.stream.Close())
 	}
 	l.scratchBytes.Store(0)

@@ -111,6 +111,7 @@ func (e *emitter) guardGraph(g *onnx.Graph) {
 			inner.guardGraph(body)
 		}
 		e.guardDivision(n)
+		e.guardReduction(n)
 		e.guardProduct(n)
 		e.nodes = append(e.nodes, n.NodeProto)
 	}
@@ -231,6 +232,32 @@ func isSafeDivisor(g *onnx.Graph, v *onnx.Value) bool {
 		}
 	}
 	return true
+}
+
+// ofOneElement gives, for a reduction, the operator that it amounts to over no axes.
+var ofOneElement = map[string]string{"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log", "ReduceSumSquare": "Mul"}
+
+// guardReduction spells out a reduction over no axes, for which the CUDA provider only copies the data.
+func (e *emitter) guardReduction(n *onnx.Node) {
+	op := ofOneElement[n.Op()]
+	if !e.onGPU || op == "" || len(n.Input) == 0 || n.AttrInt("noop_with_empty_axes", 0) == 0 {
+		return
+	}
+	if axes := n.Operand(1); axes != nil && !isEmpty(axes) {
+		return
+	}
+	n.OpType, n.Attribute, n.Input = &op, nil, n.Input[:1]
+	if op == "Mul" {
+		n.Input = []string{n.Input[0], n.Input[0]}
+	}
+}
+
+func isEmpty(v *onnx.Value) bool {
+	if v.Data() == nil {
+		return false
+	}
+	value, err := v.Data().Tensor()
+	return err == nil && value.Shape().Len() == 0
 }
 
 // factors gives, for each operator, the input that may be the second factor of an integer product,

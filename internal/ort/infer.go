@@ -1,6 +1,7 @@
 package ort
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -62,7 +63,7 @@ func (l *library) describeOutputs(ctx context.Context, probe *onnx.Model, optimi
 		}
 		infos[info.Name] = info
 	}
-	return infos, c.err
+	return infos, cmp.Or(c.err, ctx.Err())
 }
 
 // dropWeights turns external floating-point weights into inputs, which spares reading them.

@@ -110,8 +110,9 @@ type provider struct {
 	stream *cuda.Stream
 	// lock is held during a run, since all runs share the stream's cuBLAS and cuDNN handles. A waiter can give up on it.
 	lock chan struct{}
-	// memory is the OrtMemoryInfo of the GPU, and allocator the session's for that.
-	memory, allocator uintptr
+	runs int
+	// memory is the OrtMemoryInfo of the GPU. gpuAllocator and pinnedAllocator keep those of the session alive.
+	memory, gpuAllocator, pinnedAllocator uintptr
 	// onGPU has the inputs that the session takes, and the outputs that it gives, in the GPU's memory.
 	onGPU map[string]bool
 	// cpuNodes describes the nodes that the provider has left to the CPU.
@@ -120,7 +121,7 @@ type provider struct {
 
 // newProvider asks a session that has the CUDA provider where things have gone.
 func (l *library) newProvider(session uintptr, stream *cuda.Stream) (*provider, error) {
-	const deviceAllocator, defaultMemory = 0, 0
+	const deviceAllocator, defaultMemory, pinnedMemory = 0, 0, ^uintptr(0)
 	c := l.begin("place the model on the GPU")
 	defer c.end()
 	p := &provider{stream: stream, lock: make(chan struct{}, 1), onGPU: map[string]bool{}}
@@ -136,7 +137,9 @@ func (l *library) newProvider(session uintptr, stream *cuda.Stream) (*provider, 
 		}
 	}
 	p.memory = c.get(createMemoryInfo, c.text("Cuda"), deviceAllocator, uintptr(stream.Device()), defaultMemory)
-	p.allocator = c.get(createAllocator, session, p.memory)
+	p.gpuAllocator = c.get(createAllocator, session, p.memory)
+	pinned := c.own(releaseMemoryInfo, c.get(createMemoryInfo, c.text("CudaPinned"), deviceAllocator, uintptr(stream.Device()), pinnedMemory))
+	p.pinnedAllocator = c.get(createAllocator, session, pinned)
 	return p, c.err
 }
 
@@ -176,10 +179,17 @@ func (c *calls) isOnGPU(memory uintptr) bool {
 	return device[0] == gpu && int32(c.call(memoryInfoGetDeviceMemType, memory)) == ownMemory
 }
 
-// release frees what p has made.
-func (p *provider) release(l *library) {
-	l.call(releaseAllocator, p.allocator)
+// release frees an OrtSession, and then what p has made. A session that ends gives its pinned buffers back from a
+// callback on the stream. If that held the allocator's last reference it would call CUDA, which aborts the process there.
+func (p *provider) release(l *library, session uintptr) error {
+	err := p.stream.Synchronize()
+	defer native.PauseCaptures()() // Freeing a cuBLAS handle waits for the whole GPU.
+	l.call(releaseSession, session)
+	err = cmp.Or(err, p.stream.Synchronize())
+	l.call(releaseAllocator, p.pinnedAllocator)
+	l.call(releaseAllocator, p.gpuAllocator)
 	l.call(releaseMemoryInfo, p.memory)
+	return err
 }
 
 // OnGPU reports whether the session takes an input, or gives an output, in the GPU's memory. s may be nil.

@@ -13,8 +13,12 @@ import (
 	"github.com/puretrt/puretrt/trt"
 )
 
-// alignment is that of the provider's own tensors, which its kernels rely on.
-const alignment = 256
+const (
+	// alignment is that of the provider's own tensors, which its kernels rely on.
+	alignment = 256
+	// cleanUpEvery is how often a run lets the provider wait for the GPU. Only such a run frees the pinned buffers that kernels have used.
+	cleanUpEvery = 32
+)
 
 // gpuRun is one run on the CUDA provider.
 type gpuRun struct {
@@ -39,7 +43,7 @@ func deviceTensor(t tensor.Tensor) *cuda.Tensor {
 
 // RunOnGPU is Run for a session with the CUDA provider. Inputs may be device tensors. An output that the GPU
 // computes goes to the tensor of its name in into, on the GPU or in Go memory, if there is one.
-// If every tensor is on the GPU, and every node, it returns once the work is queued.
+// If every tensor is on the GPU, and every node, it mostly returns once the work is queued.
 func (s *Session) RunOnGPU(ctx context.Context, inputs, into tensor.Map) (outputs tensor.Map, err error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -137,7 +141,10 @@ func (r *gpuRun) queue(ctx context.Context, onDevice []deviceInput) (err error) 
 		if options == 0 {
 			options = r.own(releaseRunOptions, r.get(createRunOptions))
 		}
-		r.do(addRunConfigEntry, options, r.text("disable_synchronize_execution_providers"), r.text("1"))
+		r.runs++
+		if r.runs%cleanUpEvery != 0 {
+			r.do(addRunConfigEntry, options, r.text("disable_synchronize_execution_providers"), r.text("1"))
+		}
 		r.do(runWithBinding, r.session.handle, options, r.binding)
 		return r.err
 	}
@@ -160,7 +167,7 @@ func (r *gpuRun) deviceValue(t *cuda.Tensor, m *cuda.Memory) uintptr {
 	if m.Pointer()%alignment == 0 {
 		return r.own(releaseValue, r.get(createTensorWithDataAsOrtValue, r.memory, m.Pointer(), uintptr(size), pin(r.calls, shape), uintptr(len(shape)), dataType))
 	}
-	value := r.own(releaseValue, r.get(createTensorAsOrtValue, r.provider.allocator, pin(r.calls, shape), uintptr(len(shape)), dataType))
+	value := r.own(releaseValue, r.get(createTensorAsOrtValue, r.gpuAllocator, pin(r.calls, shape), uintptr(len(shape)), dataType))
 	r.copy(r.get(getTensorMutableData, value), m.Pointer(), size)
 	return value
 }
@@ -179,10 +186,10 @@ func (r *gpuRun) copy(to, from uintptr, size int64) {
 // boundOutputs returns the OrtValue of each output, in the order in which they were bound.
 func (r *gpuRun) boundOutputs() (values []uintptr) {
 	array := make([]uintptr, 1)
-	for i := range r.get(getBoundOutputValues, r.binding, r.library.allocator, pin(r.calls, array)) {
+	for i := range r.get(getBoundOutputValues, r.binding, r.allocator, pin(r.calls, array)) {
 		values = append(values, r.own(releaseValue, native.Word(array[0], int(i))))
 	}
-	r.do(allocatorFree, r.library.allocator, array[0])
+	r.do(allocatorFree, r.allocator, array[0])
 	return values
 }
 

@@ -73,12 +73,11 @@ func (o Options) NewSession(ctx context.Context, model *onnx.Model) (*Session, e
 			s.outputs = append(s.outputs, out.GetName())
 		}
 	}
-	if o.Stream == nil {
-		return s, nil
+	if o.Stream != nil {
+		s.branches = len(slices.Collect(guarded.Graph.AllGraphs())) > 1
+		s.gpu, err = l.newProvider(handle, o.Stream)
 	}
-	s.branches = len(slices.Collect(guarded.Graph.AllGraphs())) > 1
-	s.gpu, err = l.newProvider(handle, o.Stream)
-	if err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -126,22 +125,7 @@ func (l *library) createSession(ctx context.Context, model *onnx.Model, optimiza
 		// The process has one environment, and other code made it without a pool.
 		handle, err = create(false)
 	}
-	if err != nil {
-		return 0, err
-	}
-	if err := ctx.Err(); err != nil {
-		l.release(handle, o.Stream != nil)
-		return 0, err
-	}
-	return handle, nil
-}
-
-// release frees an OrtSession. Freeing the CUDA provider's cuBLAS handles waits for the whole GPU.
-func (l *library) release(session uintptr, onGPU bool) {
-	if onGPU {
-		defer native.PauseCaptures()()
-	}
-	l.call(releaseSession, session)
+	return handle, err
 }
 
 // Run computes all of the model's outputs, in Go memory. Entries of inputs that
@@ -267,13 +251,10 @@ func (s *Session) Close() (err error) {
 		return nil
 	}
 	if s.gpu != nil {
-		// Whoever has closed the stream has waited for it.
-		if failure := s.gpu.stream.Synchronize(); !errors.Is(failure, native.ErrClosed) {
-			err = failure
-		}
-		s.gpu.release(s.library)
+		err = s.gpu.release(s.library, s.handle)
+	} else {
+		s.library.call(releaseSession, s.handle)
 	}
-	s.library.release(s.handle, s.gpu != nil)
 	s.handle = 0
 	return err
 }

@@ -172,6 +172,32 @@ func TestFallbackGPUFollowsTF32(t *testing.T) {
 	})
 }
 
+// The kernel of NonMaxSuppression leaves pinned buffers for the provider to free later, and for the session's end.
+func TestFallbackGPUFreesWhatKernelsLeave(t *testing.T) {
+	providerEach(t, func(t *testing.T, g *harness.Target) {
+		path := onnxtest.New().Input("boxes", tensor.TypeFloat32, 1, 2, 4).Input("scores", tensor.TypeFloat32, 1, 1, 2).Init("most", tensor.Of([]int64{2}, 1)).
+			Node("NonMaxSuppression", "boxes scores most", "y").Output("y", tensor.TypeInt64, "n", 3).File(t)
+		in := tensor.Map{"boxes": tensor.Of([]float32{0, 0, 1, 1, 2, 2, 3, 3}, 1, 2, 4), "scores": tensor.Of([]float32{0.5, 0.9}, 1, 1, 2)}
+		for runs := 1; runs < 100; runs += 10 {
+			s := providerOpen(t, g, path, "NonMaxSuppression")
+			for range runs {
+				require.Equal(t, []float64{0, 0, 1, 0, 0, 0}, harness.Floats(t, harness.Must(s.Run(t.Context(), in))(t)["y"]))
+			}
+			require.NoError(t, s.Close())
+		}
+	})
+}
+
+func TestFallbackGPUReducesOverNoAxes(t *testing.T) {
+	providerEach(t, func(t *testing.T, g *harness.Target) {
+		for op, x := range map[string]float32{"ReduceL1": -3, "ReduceL2": -3, "ReduceLogSum": 3, "ReduceLogSumExp": -3, "ReduceSumSquare": -3} {
+			path := onnxtest.New().Opset("", 18).Input("x", tensor.TypeFloat32, 2).Init("axes", tensor.Zeros(tensor.TypeInt64, 0)).
+				Node(op, "x axes", "y", onnxtest.Attr("noop_with_empty_axes", 1)).Output("y", tensor.TypeFloat32, 2).File(t)
+			partitionCompare(t, providerOpen(t, g, path, op), path, tensor.Map{"x": tensor.Of([]float32{x, 2}, 2)}, 1e-5)
+		}
+	})
+}
+
 func TestFallbackGPUKeepsTheChecks(t *testing.T) {
 	ints := func(values ...int64) tensor.Tensor { return tensor.Of(values, int64(len(values))) }
 	table := tensor.Of([]float32{10, 20, 30}, 3)
