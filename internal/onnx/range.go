@@ -68,6 +68,8 @@ type Ranges struct {
 	known map[*Value]Range
 	// magnitudes caches the bounds of floats.
 	magnitudes map[*Value]Dim
+	// counts has, by the key of its symbol, a bound on the number of results of each NonZero and NonMaxSuppression.
+	counts map[string]Dim
 	// trips has, for the iteration number of each Loop, its trip count or nil.
 	trips map[*Value]*Value
 	// origins has, by value ID, what each value is computed from.
@@ -91,7 +93,7 @@ var (
 
 // Ranges starts the analysis of a main graph.
 func (g *Graph) Ranges() *Ranges {
-	r := &Ranges{known: map[*Value]Range{}, magnitudes: map[*Value]Dim{}, trips: map[*Value]*Value{}, origins: make([]origin, g.ValueCount())}
+	r := &Ranges{known: map[*Value]Range{}, magnitudes: map[*Value]Dim{}, counts: map[string]Dim{}, trips: map[*Value]*Value{}, origins: make([]origin, g.ValueCount())}
 	r.trace(g)
 	return r
 }
@@ -112,6 +114,12 @@ func (r *Ranges) trace(g *Graph) {
 			if r.origins[v.ID]&fromData != 0 && (i > 0 && shapedByValues[n.Op()] || n.Op() == "Range") {
 				o |= dataShaped
 			}
+		}
+		switch n.Op() {
+		case "NonZero":
+			r.boundCount(n.Result(0).Dim(1), n.Operand(0))
+		case "NonMaxSuppression":
+			r.boundCount(n.Result(0).Dim(0), n.Operand(1))
 		}
 		for _, body := range n.Bodies {
 			if n.Op() == "Loop" && len(body.Inputs) > 0 {
@@ -138,11 +146,52 @@ func (r *Ranges) trace(g *Graph) {
 	}
 }
 
+// boundCount notes that a count is at most the number of v's elements.
+func (r *Ranges) boundCount(count Dim, v *Value) {
+	if s := count.lone(); s != nil && v.Rank() >= 0 {
+		r.counts[s.key] = r.ceiling(Product(v.Dims))
+	}
+}
+
+// WithoutCounts returns a wider range, which holds whatever a NonZero or NonMaxSuppression finds.
+func (r *Ranges) WithoutCounts(narrow Range) Range {
+	most := r.ceiling(narrow.Magnitude())
+	return Range{Low: negate(most), High: most}
+}
+
+// ceiling bounds the magnitude of a formula of sizes, with each count at its greatest.
+func (r *Ranges) ceiling(d Dim) Dim {
+	total := Dim{known: d.known}
+	for _, t := range d.allTerms() {
+		product := Fixed(max(t.scale, -t.scale))
+		for _, s := range t.factors {
+			factor, counted := r.counts[s.key]
+			switch {
+			case counted:
+			case s.extreme != nil:
+				return Dim{}
+			case s.function == "":
+				factor = s.dim()
+			default: // No function exceeds the sum of its arguments' magnitudes.
+				factor = Fixed(0)
+				for _, arg := range s.args {
+					factor = factor.Add(r.ceiling(arg))
+				}
+			}
+			product = product.Mul(factor)
+		}
+		total = total.Add(product)
+	}
+	return total
+}
+
 // FromShapes reports whether v is computed from sizes and constants alone.
 func (r *Ranges) FromShapes(v *Value) bool { return r.origins[v.ID]&fromData == 0 }
 
 // FromDataShapes reports whether v is computed from a size that may depend on data.
-func (r *Ranges) FromDataShapes(v *Value) bool { return r.origins[v.ID]&(fromDataShape|dataShaped) != 0 }
+func (r *Ranges) FromDataShapes(v *Value) bool {
+	return r.origins[v.ID]&(fromDataShape|dataShaped) != 0
+}
 
 // DataShaped reports whether the shape of v may depend on data, as that of NonZero's result does.
 func (r *Ranges) DataShaped(v *Value) bool { return r.origins[v.ID]&dataShaped != 0 }

@@ -36,6 +36,8 @@ func (r *Ranges) findMagnitude(v *Value) Dim {
 		return of(0)
 	case op == "Log":
 		return Fixed(logLimit)
+	case op == "Sqrt": // The mean of x/a and a is at least the root.
+		return of(0).ceilDiv(Fixed(1 << 16)).Add(Fixed(1 << 14))
 	case op == "Sign":
 		return Fixed(1)
 	case op == "Add" || op == "Sub":

@@ -255,15 +255,26 @@ func TestChecksSizesAndDivisors(t *testing.T) {
 		return onnxtest.New().Input("x", tensor.TypeInt64, "N").Init("big", int64s(1<<29)).Init("zero", int64s(0)).Init("one", int64s(1)).
 			Output("y", tensor.TypeInt64, nil)
 	}
-	counted := func() *onnxtest.Graph {
-		return start().Node("NonZero", "x", "found").Node("Shape", "found", "shape").Node("Gather", "shape one", "count")
-	}
+	root := start().Node("Shape", "x", "n").Node("Cast", "n", "f", onnxtest.Attr("to", int(tensor.TypeFloat32))).Node("Sqrt", "f", "root").
+		Node("Cast", "root", "side", onnxtest.Attr("to", int(tensor.TypeInt64))).Node("Mul", "side side", "area").Node("Mul", "area big", "huge").
+		Node("Div", "huge big", "end").Node("Slice", "x zero end", "y")
 	x := func(values ...int64) tensor.Map { return tensor.Map{"x": int64s(values...)} }
 	runExactCases(t, map[string]exactCase{
-		"count times":    {counted().Node("Mul", "count big", "y"), x(1, 0, 1, 1), x(1, 1, 1, 1), `computed from "x"`, true},
-		"by a count":     {counted().Node("Div", "big count", "y"), x(1, 0, 1, 1), x(0, 0, 0, 0), `divisor 0, computed from "x"`, false},
-		"by an input":    {start().Node("Mod", "big x", "y"), x(7, -3), x(7, 0), `divisor 0, computed from "x"`, false},
-		"by a size less": {start().Node("Shape", "x", "n").Node("Sub", "n one", "m").Node("Div", "x m", "y"), x(7, 8), x(7), `"x" has the shape [1]`, false},
+		"a size from a root": {root, x(1, 2, 3), x(1, 2, 3, 4), `computed from "x"`, true},
+		"by an input":        {start().Node("Mod", "big x", "y"), x(7, -3), x(7, 0), `divisor 0, computed from "x"`, false},
+		"by a size less":     {start().Node("Shape", "x", "n").Node("Sub", "n one", "m").Node("Div", "x m", "y"), x(7, 8), x(7), `"x" has the shape [1]`, false},
+	})
+}
+
+func TestChecksExtremeFloats(t *testing.T) {
+	start := func(result tensor.DataType) *onnxtest.Graph {
+		return onnxtest.New().Input("x", tensor.TypeFloat32, 3).Init("k", int64s(2)).Output("y", result, nil)
+	}
+	inf := float32(math.Inf(1))
+	x := func(values ...float32) tensor.Map { return tensor.Map{"x": tensor.Of(values, 3)} }
+	runExactCases(t, map[string]exactCase{
+		"ArgMax": {graph: start(tensor.TypeInt64).Node("ArgMax", "x", "y"), right: x(-inf, -inf, -inf)},
+		"TopK":   {graph: start(tensor.TypeInt64).Node("TopK", "x k", "best y"), right: x(-inf, 1, -inf)},
 	})
 }
 

@@ -208,14 +208,23 @@ func (n node) isIndexType(i int) bool {
 
 // exactIntegerMod avoids TensorRT's floor division, which rounds dividends beyond 2^24. Sizes are divided on the host.
 func exactIntegerMod(n node) []*onnx.NodeProto {
-	sizes := n.Operand(0).Elements()
-	if n.AttrInt("fmod", 0) != 0 || !n.isIndexType(0) || sizes != nil && !slices.ContainsFunc(sizes, func(d onnx.Dim) bool { return !d.Known() }) {
+	if n.AttrInt("fmod", 0) != 0 || !n.isIndexType(0) || n.dividesSizes() {
 		return nil
 	}
-	e, a, b := n.emit(), n.input(0), n.input(1)
+	e := n.emit()
+	return e.finish(e.floorMod(n.input(0), n.input(1)))
+}
+
+func (n node) dividesSizes() bool {
+	sizes := n.Operand(0).Elements()
+	return sizes != nil && !slices.ContainsFunc(sizes, func(d onnx.Dim) bool { return !d.Known() })
+}
+
+// floorMod emits the remainder with the sign of b, for integers of the type of the node's first operand.
+func (e *emitter) floorMod(a, b string) string {
 	rest, zero := e.sub(a, e.mul(e.div(a, b), b)), e.number(0)
 	otherSign := e.op("Or", e.op("And", e.op("Less", rest, zero), e.op("Greater", b, zero)), e.op("And", e.op("Greater", rest, zero), e.op("Less", b, zero)))
-	return e.finish(e.where(otherSign, e.add(rest, b), rest))
+	return e.where(otherSign, e.add(rest, b), rest)
 }
 
 func integerSign(n node) []*onnx.NodeProto {

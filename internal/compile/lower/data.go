@@ -16,6 +16,7 @@ var dataRewrites = []rewrite{
 	{"sequence", onnx.Ops("SequenceLength"), everyTarget, sequenceLength},
 	{"sequence", onnx.Ops("ConcatFromSequence"), everyTarget, concatFromSequence},
 	{"long TopK", onnx.Ops("TopK"), everyTarget, longTopK},
+	{"TopK of infinities", onnx.Ops("TopK"), Target.losesInfinitiesInTopK, finiteTopK},
 	{"GridSample by gathering", onnx.Ops("GridSample"), everyTarget, gatherGridSample},
 }
 
@@ -48,14 +49,9 @@ func longTopK(n node) []*onnx.NodeProto {
 	if k <= mostTopK || k > mostTopK*mostTopKPasses || !n.isFloat(0) || dt == tensor.TypeFloat64 || n.opset() < 11 {
 		return nil
 	}
-	e, along, half := n.emit(), n.AttrInt("axis", -1), 0.5
-	if n.AttrInt("largest", 1) == 0 {
-		half = -half
-	}
-	// Halving keeps the order, and leaves room below for the data's own -Inf, and below that for
-	// what is struck out. Both are finite, since TensorRT does not tell -Inf from the least float.
-	const least, struck = -0.75 * math.MaxFloat32, -math.MaxFloat32
-	keys := e.op("Max", e.mul(e.convert(n.input(0), dt, tensor.TypeFloat32), e.float32(half)), e.float32(least))
+	e, along := n.emit(), n.AttrInt("axis", -1)
+	const struck = -math.MaxFloat32
+	keys := e.finiteKeys(n.AttrInt("largest", 1) != 0)
 	var found []string
 	for ; k > 0; k -= mostTopK {
 		indices := e.with(axis(along)).outputs(2, "TopK", keys, e.ints(min(k, mostTopK)))[1]
@@ -64,8 +60,23 @@ func longTopK(n node) []*onnx.NodeProto {
 		found = append(found, indices)
 	}
 	e.requireFloat32(0)
-	indices := e.concat(along, found...)
-	values := e.with(axis(along)).op("GatherElements", n.input(0), indices)
+	return e.finishTopK(e.concat(along, found...))
+}
+
+// finiteTopK avoids the index -1, which TensorRT gives where fewer than K elements are not masked out.
+func finiteTopK(n node) []*onnx.NodeProto {
+	if !n.searchesExtremes() || n.topK() > mostTopK {
+		return nil
+	}
+	e := n.emit()
+	indices := e.with(n.Attr("axis")).outputs(2, "TopK", e.finiteKeys(n.AttrInt("largest", 1) != 0), n.input(1))[1]
+	e.requireFloat32(0)
+	return e.finishTopK(indices)
+}
+
+// finishTopK gathers a TopK's values at its indices.
+func (e *emitter) finishTopK(indices string) []*onnx.NodeProto {
+	values := e.with(axis(e.n.AttrInt("axis", -1))).op("GatherElements", e.n.input(0), indices)
 	e.trust()
 	return e.finish(values, indices)
 }

@@ -22,13 +22,21 @@ func gridSampleRank(n node) string {
 	return "this TensorRT samples only images, and its input is not known to be one"
 }
 
+// sharesGrid reports whether line 8 would sample at one grid in different ways, which it gets wrong.
+func sharesGrid(n node) bool {
+	return n.target.hasOlderParser() && n.given(1) && slices.ContainsFunc(n.In[1].Users, func(other *onnx.Node) bool {
+		return other.Op() == "GridSample" && (other.AttrString("mode", "") != n.AttrString("mode", "") ||
+			other.AttrString("padding_mode", "zeros") != n.AttrString("padding_mode", "zeros") || other.AttrInt("align_corners", 0) != n.AttrInt("align_corners", 0))
+	})
+}
+
 // corner is one of the elements around each point of a grid. Its weight, or whether it is inside, may be "".
 type corner struct{ index, weight, inside string }
 
-// gatherGridSample samples a line or a volume by gathering the elements around each point.
+// gatherGridSample samples by gathering the elements around each point.
 func gatherGridSample(n node) []*onnx.NodeProto {
 	rank, mode, padding := max(n.rank(0), n.rank(1)), n.AttrString("mode", "linear"), n.AttrString("padding_mode", "zeros")
-	if rank < 3 || rank > 5 || n.target.samplesRank(rank) || !n.isFloat(0) || !n.isFloat(1) || n.dataType(1) == tensor.TypeFloat64 ||
+	if rank < 3 || rank > 5 || n.target.samplesRank(rank) && !sharesGrid(n) || !n.isFloat(0) || !n.isFloat(1) || n.dataType(1) == tensor.TypeFloat64 ||
 		!slices.Contains([]string{"linear", "bilinear", "nearest"}, mode) || !slices.Contains([]string{"zeros", "border", "reflection"}, padding) {
 		return nil
 	}

@@ -129,7 +129,7 @@ func TestLongTopK(t *testing.T) {
 	topK := func(dt tensor.DataType, k int64) *onnxtest.Graph {
 		return onnxtest.New().Input("x", dt, 5000).Init("k", tensor.Of([]int64{k}, 1)).Node("TopK", "x k", "y i").Output("y", dt, nil)
 	}
-	assertUntouched(t, topK(tensor.TypeFloat32, 3840), line8)
+	assertUntouched(t, topK(tensor.TypeFloat32, 3840), rtx17)
 	refused := lower.Refusals(topK(tensor.TypeInt32, 3841).Model(), rtx17)
 	require.Len(t, refused, 1)
 	assert.Contains(t, refused[0].Reason, "at most 3840")

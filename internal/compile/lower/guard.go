@@ -111,8 +111,8 @@ type guard struct {
 	clamped map[*onnx.Value]bool
 	// sources caches inputsOf.
 	sources map[*onnx.Value][]string
-	// onlySizes caches isOnlyASize.
-	onlySizes map[*onnx.Value]bool
+
+	shapeTensors, reshapeFactors sizeUse
 }
 
 func newGuard(m *onnx.Model, t Target) *guard {
@@ -120,8 +120,8 @@ func newGuard(m *onnx.Model, t Target) *guard {
 	g := &guard{
 		pass: newPass(t), main: main, ranges: main.Ranges(),
 		inputs: map[string]int{}, counts: map[string]int{}, clamped: map[*onnx.Value]bool{}, sources: map[*onnx.Value][]string{},
-		onlySizes: map[*onnx.Value]bool{},
 	}
+	g.shapeTensors, g.reshapeFactors = shapeTensors(g.ranges), reshapeFactors(g.ranges)
 	for i, in := range m.Inputs() {
 		g.inputs[in.Name] = i
 	}

@@ -539,7 +539,7 @@ func TestGuardLeavesSafeArithmeticAlone(t *testing.T) {
 		"by constants":       func(g *onnxtest.Graph) *onnxtest.Graph { return g.Init("c", ints(-2, 3)).Node("Mod", "length c", "y") },
 		"by a clamped value": func(g *onnxtest.Graph) *onnxtest.Graph { return g.Node("Max", "a one", "b").Node("Div", "a b", "y") },
 		"by a replaced zero": func(g *onnxtest.Graph) *onnxtest.Graph {
-			return g.Node("Equal", "a zero", "none").Node("Where", "none one a", "b").Node("Mod", "a b", "y")
+			return g.Node("Equal", "a zero", "none").Node("Where", "none one a", "b").Node("Div", "a b", "y")
 		},
 		"a count less one": func(g *onnxtest.Graph) *onnxtest.Graph {
 			return g.Node("NonZero", "a", "found").Node("Size", "found", "count").Node("Sub", "count one", "y")

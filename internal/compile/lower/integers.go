@@ -11,6 +11,7 @@ import (
 // integerRewrites spell out the integer operators that TensorRT lacks, or computes in floats.
 var integerRewrites = []rewrite{
 	{"integer Pow", onnx.Ops("Pow"), everyTarget, integerPow},
+	{"integer exponent", onnx.Ops("Pow"), Target.hasOlderParser, castExponent},
 	{"integer reduction", onnx.Ops("ReduceL1 ReduceMean ReduceSumSquare"), Target.hasOlderParser, reduceThroughSum},
 }
 
@@ -49,6 +50,15 @@ func integerPow(n node) []*onnx.NodeProto {
 		return e.mul(root, root)
 	}
 	return e.finish(power(int(exponent)))
+}
+
+// castExponent gives the power of a float an exponent of that type, which line 8 needs.
+func castExponent(n node) []*onnx.NodeProto {
+	if !n.isFloat(0) || !isInteger(n.dataType(1)) {
+		return nil
+	}
+	e := n.emit()
+	return e.finish(e.op("Pow", n.input(0), e.cast(n.input(1), n.dataType(0))))
 }
 
 // power squares and multiplies by the bits of the exponent. It squares no further than needed, so that nothing overflows unless the result does.

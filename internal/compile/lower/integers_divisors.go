@@ -20,7 +20,7 @@ func (s *guarded) checkDivisor() {
 	if r.Tight && zeroIsABound && !mayBeEmpty && s.Graph.Parent == nil && s.checkOnHost(program.CheckDivisor, r.Low, r.High, onnx.Fixed(0)) {
 		return
 	}
-	if s.guard.isOnlyASize(s.Result(0)) {
+	if s.guard.shapeTensors.only(s.Result(0)) {
 		return
 	}
 	fails := e.op("Equal", s.input(1), e.scalar(s.dataType(1), 0))

@@ -10,7 +10,7 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// Line 8 computes int64 in 32 bits, and reduces and sorts integers in float32. These are the magnitudes up to which that is exact.
+// Line 8 computes int64 in 32 bits, and reduces, sorts and floor-divides integers in float32. These are the magnitudes up to which that is exact.
 const (
 	int32Limit   = 1 << 31
 	float32Limit = 1 << 24
@@ -37,48 +37,24 @@ func (s *guarded) guardIntegers() {
 // limit sees to it that the range r of v stays within a magnitude. exceeds emits the test for the graph, or returns "" if none is needed.
 func (s *guarded) limit(v *onnx.Value, r onnx.Range, magnitude int64, exceeds func(s *guarded) string) {
 	size := onnx.Fixed(magnitude)
-	if r.Within(size) || !r.Tight && s.guard.isOnlyASize(v) {
+	if r.Within(size) || r.Tight && s.checkOnHost(program.CheckLimit, r.Low, r.High, size) {
 		return
 	}
-	if (r.Tight || s.admitsSmallInputs(r, magnitude)) && s.checkOnHost(program.CheckLimit, r.Low, r.High, size) {
-		return
-	}
-	// A size that only a run reveals, such as the count of a NonZero, fits 32 bits itself.
+	// A size that only a run reveals fits 32 bits itself.
 	anySize := func(onnx.Axis) (low, high int64) { return 0, math.MaxInt32 }
 	low, _ := r.Low.Bounds(anySize)
 	_, high := r.High.Bounds(anySize)
-	if -magnitude <= low && high < magnitude || s.guard.isOnlyASize(v) {
+	if -magnitude <= low && high < magnitude || s.guard.reshapeFactors.only(v) || magnitude == float32Limit && s.guard.shapeTensors.only(v) {
 		return
+	}
+	for _, r := range []onnx.Range{r, s.guard.ranges.WithoutCounts(r)} {
+		if s.admitsSmallInputs(r, magnitude) && s.checkOnHost(program.CheckLimit, r.Low, r.High, size) {
+			return
+		}
 	}
 	if fails := exceeds(s); fails != "" {
 		s.checkInGraph(program.CheckLimit, fails, 0, fmt.Sprintf("may have integers of %d or more, which this TensorRT does not compute exactly", magnitude))
 	}
-}
-
-// sizeOperands has, for each operator that takes sizes or positions as a shape tensor, the first such operand.
-var sizeOperands = map[string]int{
-	"ConstantOfShape": 0, "Expand": 1, "Pad": 1, "Range": 0, "Reshape": 1, "Resize": 2, "Slice": 1, "Split": 1, "Tile": 1, "TopK": 1,
-}
-
-// isOnlyASize reports whether v is computed from sizes, and only gives other tensors theirs. TensorRT computes
-// that on the host, where it reports an overflow or a division by zero by itself.
-func (g *guard) isOnlyASize(v *onnx.Value) bool {
-	if v == nil {
-		return true
-	}
-	only, done := g.onlySizes[v]
-	if done {
-		return only
-	}
-	only = !v.IsOutput && g.ranges.FromShapes(v) && !slices.ContainsFunc(v.Users, func(user *onnx.Node) bool {
-		first, takesSizes := sizeOperands[user.Op()]
-		if takesSizes && slices.Index(user.In, v) >= first || user.Op() == "Shape" {
-			return false
-		}
-		return slices.ContainsFunc(user.Out, func(result *onnx.Value) bool { return !g.isOnlyASize(result) })
-	})
-	g.onlySizes[v] = only
-	return only
 }
 
 // admitsSmallInputs reports whether a range is within a magnitude for small inputs. If not, it is too loose to check runs by.
@@ -138,16 +114,22 @@ func (s *guarded) guardThroughFloat() bool {
 	switch s.Op() {
 	case "TopK":
 		s.limit(x, ranges.Of(x), float32Limit, beyondFloat32)
+	case "Mod":
+		// The margin is for the rounding of the quotient.
+		if s.AttrInt("fmod", 0) == 0 && !ranges.Of(x).Within(onnx.Fixed(float32Limit/4)) && !s.dividesSizes() && !s.guard.shapeTensors.only(s.Result(0)) {
+			s.replace("Mod of integers", func(e *emitter) string { return e.floorMod(s.input(0), s.input(1)) })
+			return true
+		}
 	case "ReduceProd":
 		s.limitProduct()
 	case "ArgMax", "ArgMin", "ReduceMax", "ReduceMin":
 		if s.needsExactForm(ranges.Of(x)) {
-			s.replace(s.exactExtreme)
+			s.replace(exactIntegers, s.exactExtreme)
 			return true
 		}
 	case "ReduceSum":
 		if s.needsExactForm(ranges.Of(s.Result(0))) {
-			s.replace(s.exactSum)
+			s.replace(exactIntegers, s.exactSum)
 			s.limitSum()
 			return true
 		}
@@ -165,18 +147,18 @@ func (s *guarded) needsExactForm(r onnx.Range) bool {
 	_, fixed := r.Magnitude().Int()
 	most, known := r.Magnitude().Formula(s.guard.inputs)
 	_, reduces := s.reducedAxes()
-	fromSizes := known && !fixed && !most.Uses(onnx.Formula.ReadsValues) || !fixed && s.guard.isOnlyASize(s.Operand(0))
+	fromSizes := known && !fixed && !most.Uses(onnx.Formula.ReadsValues) || !fixed && s.guard.shapeTensors.only(s.Operand(0))
 	if fromSizes || !reduces {
 		s.limit(s.Operand(0), r, float32Limit, beyondFloat32)
 	}
 	return reduces && !fromSizes
 }
 
-// replace emits an exact form in place of the node.
-func (s *guarded) replace(form func(e *emitter) string) {
+// replace emits an exact form in place of the node, and counts it under a name.
+func (s *guarded) replace(name string, form func(e *emitter) string) {
 	e := s.emit()
 	s.e.nodes = append(s.e.nodes, e.finish(form(e))...)
-	s.guard.counts[exactIntegers]++
+	s.guard.counts[name]++
 }
 
 // digits divides x by base, and gives the remainder with the sign of x.

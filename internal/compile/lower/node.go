@@ -20,13 +20,18 @@ type pass struct {
 	laterRound bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
+	// extreme caches mayBeExtreme.
+	extreme map[*onnx.Value]bool
 	// facts is what [node.survey] found.
 	facts *survey
 	carried
 }
 
 func newPass(t Target) *pass {
-	return &pass{target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, wide: map[*onnx.TensorProto]int64{}, carried: newCarried()}
+	return &pass{
+		target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, extreme: map[*onnx.Value]bool{},
+		wide: map[*onnx.TensorProto]int64{}, carried: newCarried(),
+	}
 }
 
 // node is what a rewrite or a rule is given. Its methods take operands by position.

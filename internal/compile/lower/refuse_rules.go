@@ -87,6 +87,7 @@ var olderParser = byOperator(ruleSet{
 		return len(n.GetInput()) == last+1 && !n.given(last)
 	})},
 	"Dropout":            {when("with a mask output, this TensorRT renames the model's input", renamesInput)},
+	"GridSample":         {when("this TensorRT mixes up different GridSamples of one grid", sharesGrid)},
 	"GroupNormalization": {when("this TensorRT scales by group, and opset 21 by channel", func(n node) bool { return n.opset() >= 21 })},
 	"InstanceNormalization " + quantizers: {
 		when("this TensorRT reads float16 scales as float32", func(n node) bool { return n.dataType(1) == tensor.TypeFloat16 }),

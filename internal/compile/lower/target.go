@@ -88,7 +88,14 @@ func (t Target) hasSuppression() bool { return t.Version.Line != abi.LineRTX }
 func (t Target) from107() bool { return !t.hasOlderParser() && !t.before(abi.Line10, 7) }
 
 // floorsInFloat reports whether the floor division of integers goes through float32: 18542495 mod 32 gives -1.
+// It does on line 8 too, where [Guard] rewrites only what ranges cannot prove small.
 func (t Target) floorsInFloat() bool { return t.from107() }
+
+// losesInfinitiesInTopK reports whether TopK, which also serves ArgMax and ArgMin, gives the index -1 where it should find -Inf.
+// That was seen on line 8, and is assumed of line 10, which has its kernels.
+func (t Target) losesInfinitiesInTopK() bool {
+	return t.hasOlderParser() || t.Version.Line == abi.Line10
+}
 
 // mergesCumSums reports whether CumSums of equal data are taken for the same, whatever their axes and directions.
 func (t Target) mergesCumSums() bool { return t.from107() }
