@@ -142,8 +142,8 @@ tasks:
     desc: Test for windows/amd64 under Wine, on the fakes and on the real DLLs. Flags for go test follow --
     deps: [wine-tools]
     cmds:
-      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 10-lean==10.16 10-dispatch==10.16 11-lean==11.4
-      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 12 rtx==1.4
+      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 12 rtx==1.4 10-lean==10.16 10-dispatch==10.16 11-lean==11.4
+      - PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 13 rtx==1.6
       - CGO_ENABLED=0 GOOS=windows go build -o .tools/windows/ ./cmd/puretrt
       - CGO_ENABLED=0 GOOS=windows go -C server build -o ../.tools/windows/ ./cmd/puretrt-server
       - task: wine-test
@@ -170,7 +170,7 @@ tasks:
         {{q .WINE_DIR}}/wine cmd /c exit > /dev/null 2>&1
         rm -rf .tools/windows/cache
         tools=Z:{{q .TOOLS}}
-        PURETRT_LIB_PATH=$tools/windows/driver
+        PURETRT_LIB_PATH=
         for dir in {{q .TOOLS}}/libs/lib-windows-amd64/*; do PURETRT_LIB_PATH="Z:$dir;$PURETRT_LIB_PATH"; done
         export PURETRT_LIB_PATH PURETRT_CACHE_DIR=$tools/windows/cache PURETRT_TEST_ZIG={{q .ZIG_DIR}}/ziglang/zig CGO_ENABLED=0 GOOS=windows
         export PURETRT_TEST_COMMAND=$tools/windows/puretrt.exe PURETRT_TEST_SERVER=$tools/windows/puretrt-server.exe
@@ -184,7 +184,7 @@ tasks:
 
   wine-tools:
     internal: true
-    deps: [wine, windows-libs, windows-driver, gotestsum]
+    deps: [windows-libs, windows-driver, gotestsum]
 
   wine:
     internal: true
@@ -196,15 +196,15 @@ tasks:
 
   windows-libs:
     internal: true
-    cmd: PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 13 {{.WINDOWS_LIBS}}
+    cmd: PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 12 {{.WINDOWS_LIBS}}
 
-  # RTX for CUDA 12 does not load without a driver, so it gets a stand-in.
+  # TensorRT for RTX does not load without a driver, so Wine gets a stand-in.
   windows-driver:
     internal: true
-    deps: [zig]
-    cmd: |
-      mkdir -p .tools/windows/driver
-      {{q .ZIG_DIR}}/ziglang/zig cc -target x86_64-windows-gnu -O2 -s -shared -nostdlib -Wall -Wextra -Werror -o .tools/windows/driver/nvcuda.dll tests/harness/wine/nvcuda.c
+    deps: [zig, wine]
+    cmd: >-
+      {{q .ZIG_DIR}}/ziglang/zig cc -target x86_64-windows-gnu -O2 -s -shared -nostdlib -Wall -Wextra -Werror
+      -o {{q .WINE_DIR}}/prefix/drive_c/windows/system32/nvcuda.dll tests/harness/wine/nvcuda.c
 
   # Tests the modules in ONLY, less the packages that match EXCEPT. The lint task does the vetting.
   go-test:

@@ -28,6 +28,9 @@ func (l *Library) load(near []string, o openOptions) error {
 	if err := restrictSearch(); err != nil {
 		return fmt.Errorf("open %s: %w", l.path, err)
 	}
+	if err := l.checkDriver(); err != nil {
+		return err
+	}
 	for _, name := range l.needed {
 		if slices.Contains(o.pending, name) || systemFinds(name, near[0]) {
 			continue

@@ -75,6 +75,19 @@ func TestMissingDependenciesNameTheirCure(t *testing.T) {
 	}
 }
 
+func TestTensorRTForCUDA13NeedsItsDriver(t *testing.T) {
+	if driverCUDAVersion() >= 13000 {
+		t.Skip("SKIPPED: this machine has that driver")
+	}
+	root := isolate(t)
+	const source = `__declspec(dllexport) const struct { char before[1 << 20], name[32]; } runtime = {{1}, "nvcudart_hybrid64.dll"};`
+	_, err := Open(compile(t, root+`\nvinfer_lean_77.dll`, source))
+	require.ErrorIs(t, err, ErrNotFound)
+	assert.ErrorContains(t, err, "driver 580 or later")
+	_, err = Open(compile(t, root+`\cudart64_77.dll`, source))
+	assert.NoError(t, err, "the runtime itself says that there is no driver")
+}
+
 func TestOpenRejectsBadFiles(t *testing.T) {
 	root := isolate(t)
 	_, err := Open(root + `\absent.dll`)

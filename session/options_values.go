@@ -34,9 +34,9 @@ func bare(s string) string { return shapespec.Bare(s) }
 
 // expandHome does for ~/ what a shell does not do after key= or in an environment file.
 func expandHome(path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+	if strings.HasPrefix(filepath.ToSlash(path), "~/") {
 		if home, err := os.UserHomeDir(); err == nil {
-			return filepath.Join(home, rest)
+			return filepath.Join(home, path[2:])
 		}
 	}
 	return path

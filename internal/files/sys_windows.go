@@ -56,7 +56,10 @@ func renameIn(root *os.Root, from, to string) error {
 		return err
 	}
 	old := tempPrefix + rand.Text() + tempSuffix
-	if info, statErr := root.Lstat(to); statErr != nil || info.IsDir() || root.Rename(to, old) != nil {
+	if info, statErr := root.Lstat(to); statErr != nil || info.IsDir() {
+		return err
+	}
+	if err := root.Rename(to, old); err != nil {
 		return err
 	}
 	if err := root.Rename(from, to); err != nil {

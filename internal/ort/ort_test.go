@@ -309,6 +309,7 @@ func TestInfer(t *testing.T) {
 // ONNX Runtime reads the C environment, which is not Go's own.
 func TestTelemetryIsOff(t *testing.T) {
 	orttest.Require(t)
+	harness.NeedUnix(t, "environment of the C library's own")
 	library, err := loader.Find(loader.ONNXRuntime).Found[0].Open()
 	require.NoError(t, err)
 	getenv, err := library.Symbol("getenv")
@@ -326,7 +327,7 @@ func TestFailuresPrintNothing(t *testing.T) {
 	var stderr strings.Builder
 	child.Stderr = &stderr
 	require.NoError(t, child.Run())
-	assert.Empty(t, stderr.String())
+	assert.Empty(t, strings.ReplaceAll(stderr.String(), "Failed to create DXGI factory.\r\n", "")) // Under Wine it finds no display adapter.
 	left, err := os.ReadDir(home)
 	require.NoError(t, err)
 	assert.Empty(t, left, "telemetry would store a device ID")

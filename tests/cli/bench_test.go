@@ -12,6 +12,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
 	"github.com/puretrt/puretrt/tests/harness/fake"
 )
 
@@ -134,6 +135,7 @@ func TestBenchMistakes(t *testing.T) {
 
 func TestBenchHTMLKeepsNamesAsText(t *testing.T) {
 	m, name := onFake(t, "10"), `<script>alert("&")</script>`
+	harness.NeedUnix(t, "file names with angle brackets")
 	model := m.write("<b>.onnx", onnxtest.New().Input(name, tensor.TypeFloat32, "N", 2).
 		Node("Neg", name, "y").Output("y", tensor.TypeFloat32, "N", 2).Bytes())
 	m.ok(benchArgs(model, "--batch", "1,2", "--concurrency", "1,2,3", "--layers", "--html", "out/r.html")...)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 	"github.com/puretrt/puretrt/tests/harness/fake"
 )
@@ -54,9 +55,10 @@ func TestDoctorWithNothingInstalled(t *testing.T) {
 
 func TestDoctorSaysWhyALibraryIsUnusable(t *testing.T) {
 	m := bare(t)
-	m.write("lib/libnvinfer.so.10", []byte(strings.Repeat("not a library\n", 20)))
+	name := sharedlib.Name("nvinfer", "10")
+	m.write("lib/"+name, []byte(strings.Repeat("not a library\n", 20)))
 	var d diagnosis
-	m.with("PURETRT_LIB_PATH="+m.path("lib")).run("doctor", "--json").fails(1, "libnvinfer.so.10").decode(&d)
+	m.with("PURETRT_LIB_PATH="+m.path("lib")).run("doctor", "--json").fails(1, name).decode(&d)
 	require.Len(t, d.TensorRT.Found, 1)
 	assert.NotEmpty(t, d.TensorRT.Found[0].Error)
 }

@@ -153,10 +153,13 @@ func TestFilesThatAreNoTensor(t *testing.T) {
 }
 
 func TestFilesThatAreNoTable(t *testing.T) {
+	_, err := os.Open("absent.json")
+	var notFound *os.PathError // in the words of this system
+	require.ErrorAs(t, err, &notFound)
 	m := onFake(t, "10")
 	for file, want := range map[string]string{
 		"mlp.onnx": "an ONNX model", "mlp-8.6.0-sm90.plan": "a TensorRT plan", "mlp-x.npy": "a NumPy array",
-		"lfs-pointer.onnx": "git lfs pull", ".": "folder", "absent.json": "no such file",
+		"lfs-pointer.onnx": "git lfs pull", ".": "folder", "absent.json": notFound.Err.Error(),
 	} {
 		m.run("build", "mlp.onnx", "--int8", "--calibration", file, "-o", "p").fails(1, "calibration table "+file, want)
 	}

@@ -85,7 +85,7 @@ func newMachine(t *testing.T, libraries ...string) *machine {
 		}
 	}
 	return &machine{t, dir, []string{
-		"HOME=" + dir, "PATH=", "TERM=xterm",
+		"HOME=" + dir, "USERPROFILE=" + dir, "PATH=", "TERM=xterm",
 		"PURETRT_CACHE_DIR=" + filepath.Join(dir, "缓存"),
 		"PURETRT_LIB_PATH=" + strings.Join(links, string(filepath.ListSeparator)),
 	}}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -182,7 +183,11 @@ func TestAwkwardNames(t *testing.T) {
 	assert.ElementsMatch(t, append(before, "in", "out", "缓存"), m.list("."))
 	assert.Equal(t, []string{"inner"}, m.list("out"))
 	require.Len(t, m.list("out/inner"), len(names))
-	for i, stem := range []string{"%2E.%2Fup", "%2Fabs", "a%2Fb", "a%252Fb", "a_b", "%2E.", "%2Drf", "%43ON", "Y", "y", "%1B%5B2J%C2%9B", "得分"} {
+	second := "y"
+	if !slices.Contains(m.list("out/inner"), "y.npy") { // The file system ignores case.
+		second = "y~2"
+	}
+	for i, stem := range []string{"%2E.%2Fup", "%2Fabs", "a%2Fb", "a%252Fb", "a_b", "%2E.", "%2Drf", "%43ON", "Y", second, "%1B%5B2J%C2%9B", "得分"} {
 		m.holds(fmt.Sprintf("out/inner/%s.npy", stem), tensor.Shape{1}, float64(101+i))
 	}
 	assert.NotContains(t, m.ok("inspect", model).stdout+m.ok("inspect", model, "--json").stdout, "\u009b")

@@ -293,6 +293,7 @@ func TestTrtexecTakesPostedLinesOnRealRTX(t *testing.T) {
 }
 
 func TestTrtexecEndlessRunStopsOnInterrupt(t *testing.T) {
+	harness.NeedUnix(t, "signals")
 	m := onFake(t, "10")
 	cmd := m.command("trtexec", "--onnx=mlp.onnx", "--duration=-1", "--exportLayerInfo=started")
 	var stderr strings.Builder

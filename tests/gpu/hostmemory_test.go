@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/tests/harness"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
@@ -55,7 +56,7 @@ func TestHostMemory(t *testing.T) {
 		path := filepath.Join(dir, "model.plan")
 		require.NoError(t, m.Save(path))
 		require.NoError(t, os.WriteFile(path, []byte("old"), 0o644))
-		held := harness.Open(os.Open(path))(t)
+		held := harness.Open(files.Open(path))(t)
 		require.NoError(t, m.Save(path))
 		assert.Equal(t, "old", string(harness.Must(io.ReadAll(held))(t)), "the old file is replaced, not overwritten")
 		assert.ErrorContains(t, m.Save(" "), "blank")

@@ -2,6 +2,7 @@ package windows
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -120,19 +121,18 @@ func TestTheChildDiesWithItsParent(t *testing.T) {
 	assert.Equal(t, uint32(windows.WAIT_OBJECT_0), harness.Must(windows.WaitForSingleObject(child, 30_000))(t))
 }
 
-// The libraries for CUDA 12 import the driver, and those for CUDA 13 load without it.
+// RTX for CUDA 12 imports the driver. That for CUDA 13 would load without it, and crash on an error.
 func TestWithoutADriver(t *testing.T) {
 	if _, err := windows.LoadLibraryEx("nvcuda.dll", 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32); err == nil && harness.InChild() {
 		t.Skip("SKIPPED: this machine has NVIDIA's driver")
 	}
 	if !harness.InChild() {
-		dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PURETRT_LIB_PATH")), func(dir string) bool {
-			_, err := os.Stat(filepath.Join(dir, "nvcuda.dll"))
-			return err == nil
-		})
-		output, err := harness.Child(t, "PURETRT_LIB_PATH="+strings.Join(dirs, ";")).CombinedOutput()
+		output, err := harness.Child(t, "WINEDLLOVERRIDES=mscoree,mshtml,nvcuda=").CombinedOutput() // which hides Wine's stand-in
 		t.Logf("%s", output)
 		require.NoError(t, err)
+		if bytes.Contains(output, []byte("SKIPPED: this machine")) {
+			t.SkipNow()
+		}
 		return
 	}
 	found := loader.Find(loader.TensorRT).Found
@@ -148,12 +148,15 @@ func TestWithoutADriver(t *testing.T) {
 		assert.ErrorIs(t, err, cuda.ErrNoGPU)
 		if lib.Has(abi.FeatureBuildWithoutGPU) {
 			b := harness.Open(builder.New(lib, nil))(t)
-			harness.Open(b.Build(t.Context(), harness.Open(b.Parse(harness.Bytes(t, "mlp.onnx"), nil))(t), nil))(t)
+			_, err = b.Parse(onnxtest.New().Input("a", tensor.TypeFloat32, 2).Input("b", tensor.TypeFloat32, 3).
+				Node("Add", "a b", "y").Output("y", tensor.TypeFloat32, 3).Bytes(), nil)
+			assert.ErrorContains(t, err, "broadcast")
 		}
 	}
 	path := saveModel(t, t.TempDir(), "w.bin")
 	_, err := session.Open(t.Context(), path, nil)
-	require.ErrorIs(t, err, cuda.ErrNoGPU)
+	assert.ErrorContains(t, err, "driver")
+	_, err = cuda.Devices()
 	assert.ErrorContains(t, err, "cudaErrorInsufficientDriver")
 	checkRun(t, path, new(session.Options))
 }

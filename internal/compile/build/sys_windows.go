@@ -67,6 +67,7 @@ var faults = map[uint32]string{
 	0xc00000fd: "stack overflow",
 	0xc0000374: "heap corruption",
 	0xc0000409: "abort",
+	0xc0000417: "invalid argument to the C runtime",
 	0xe06d7363: "uncaught C++ exception",
 }
 

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -88,25 +89,33 @@ func (v Variant) Build(t testing.TB, lib *trt.Library) string {
 		exported = 1
 	}
 
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, sources))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "c", "table.h"), ctable.Header(table), 0o600))
-	name := sharedlib.Name("plugin", "0")
-	require.NoError(t, cc.Shared(dir, name, "-std=gnu11", "-Wno-unused-parameter", "-fvisibility=hidden",
+	args := []string{"-std=gnu11", "-Wno-unused-parameter", "-fvisibility=hidden",
 		fmt.Sprintf("-DNAME=%q", v.Name()), fmt.Sprint("-DEXPORTED=", exported),
-		fmt.Sprintf("-DTENSORRT_PATH=%q", tensorRT), fmt.Sprintf("-DCUDART_PATH=%q", cudart.Path), "c/plugin.c", form))
-	image, err := os.ReadFile(filepath.Join(dir, name))
-	require.NoError(t, err)
-
+		fmt.Sprintf("-DTENSORRT_PATH=%q", tensorRT), fmt.Sprintf("-DCUDART_PATH=%q", cudart.Path), "c/plugin.c", form}
+	header := ctable.Header(table)
+	inputs := fmt.Appendln(header, runtime.GOARCH, cc.Identity(), args)
+	for _, name := range []string{"c/plugin.h", "c/plugin.c", form} {
+		source, err := sources.ReadFile(name)
+		require.NoError(t, err)
+		inputs = append(inputs, source...)
+	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		cache = os.TempDir()
 	}
-	sum := sha256.Sum256(image)
-	path := filepath.Join(cache, "puretrt-plugin", sharedlib.Name(fmt.Sprintf("%s-%x", v.Name(), sum[:8]), "0"))
-	if _, err := os.Stat(path); err != nil {
-		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		require.NoError(t, files.Write(path, bytes.NewReader(image)))
+	name := sharedlib.Name(fmt.Sprintf("%s-%.8x", v.Name(), sha256.Sum256(inputs)), "0")
+	path := filepath.Join(cache, "puretrt-plugin", name)
+	if _, err := os.Stat(path); err == nil {
+		return path
 	}
+
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, sources))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "c", "table.h"), header, 0o600))
+	require.NoError(t, cc.Shared(dir, name, args...))
+	image, err := os.ReadFile(filepath.Join(dir, name))
+	require.NoError(t, err)
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, files.Write(path, bytes.NewReader(image)))
 	return path
 }

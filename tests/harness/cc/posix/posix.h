@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #define __USE_MINGW_ANSI_STDIO 1
+#include <math.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 
 int QueryPerformanceCounter(int64_t *), QueryPerformanceFrequency(int64_t *);
 void Sleep(uint32_t);
+uint32_t GetTempPathW(uint32_t, wchar_t *), GetTempFileNameW(const wchar_t *, const wchar_t *, uint32_t, wchar_t *);
 
 static inline char *copy_at_most(const char *s, size_t n) {
   n = strnlen(s, n);
@@ -39,7 +41,9 @@ static _Thread_local struct { FILE *file; char **text; size_t *size; } memory_st
 
 static inline FILE *open_memstream(char **text, size_t *size) {
   memory_stream.text = text, memory_stream.size = size;
-  return memory_stream.file = tmpfile();
+  wchar_t dir[261], path[261];
+  if (!GetTempPathW(261, dir) || !GetTempFileNameW(dir, L"mem", 0, path)) abort();
+  return memory_stream.file = _wfopen(path, L"w+bTD");
 }
 
 static inline int close_stream(FILE *f) {
@@ -51,6 +55,14 @@ static inline int close_stream(FILE *f) {
   }
   return fclose(f);
 }
+
+// The C runtime's long double is a double, and the compiler's is not.
+#define rintl(x) rint((double)(x))
+#define powl(x, y) pow((double)(x), (double)(y))
+static inline long double fmin_long(long double a, long double b) { return a < b || b != b ? a : b; }
+static inline long double fmax_long(long double a, long double b) { return a > b || b != b ? a : b; }
+#define fminl fmin_long
+#define fmaxl fmax_long
 
 #define fclose close_stream
 #define strndup copy_at_most
