@@ -26,6 +26,7 @@ vars:
   PERF_ANALYZER_DIR: "{{.TOOLS}}/python/perf-analyzer-{{.PERF_ANALYZER_VERSION}}"
   RTX_BINDINGS_DIR: "{{.TOOLS}}/python/rtx-bindings-{{.RTX_BINDINGS_VERSION}}"
   WINE_DIR: "{{.TOOLS}}/wine-10"
+  WINESERVER: WINEPREFIX={{q .WINE_DIR}}/prefix XDG_RUNTIME_DIR={{q .WINE_DIR}} {{q .WINE_DIR}}/root/usr/lib/wine/wineserver
   PURETRT: CGO_ENABLED=0 go run ./cmd/puretrt
 
   # ./... stops at a nested go.mod, so each task visits every module.
@@ -164,9 +165,11 @@ tasks:
     internal: true
     run: always
     cmds:
-      - defer: WINEPREFIX={{q .WINE_DIR}}/prefix XDG_RUNTIME_DIR={{q .WINE_DIR}} {{q .WINE_DIR}}/root/usr/lib/wine/wineserver -k || true
+      - defer: "{{.WINESERVER}} -k || true"
       - |
-        WINEPREFIX={{q .WINE_DIR}}/prefix XDG_RUNTIME_DIR={{q .WINE_DIR}} {{q .WINE_DIR}}/root/usr/lib/wine/wineserver -p > /dev/null 2>&1 || true
+        {{.WINESERVER}} -k || true
+        {{.WINESERVER}} -w
+        {{.WINESERVER}} -p > /dev/null 2>&1
         {{q .WINE_DIR}}/wine cmd /c exit > /dev/null 2>&1
         rm -rf .tools/windows/cache
         tools=Z:{{q .TOOLS}}
@@ -198,13 +201,16 @@ tasks:
     internal: true
     cmd: PURETRT_CACHE_DIR={{q .TOOLS}}/libs {{.PURETRT}} install --platform windows/amd64 --cuda 12 {{.WINDOWS_LIBS}}
 
-  # TensorRT for RTX does not load without a driver, so Wine gets a stand-in.
+  # TensorRT for RTX does not load without a driver, so Wine gets a stand-in. A program named nodriver.exe does not see it.
   windows-driver:
     internal: true
     deps: [zig, wine]
-    cmd: >-
-      {{q .ZIG_DIR}}/ziglang/zig cc -target x86_64-windows-gnu -O2 -s -shared -nostdlib -Wall -Wextra -Werror
-      -o {{q .WINE_DIR}}/prefix/drive_c/windows/system32/nvcuda.dll tests/harness/wine/nvcuda.c
+    cmds:
+      - >-
+        {{q .ZIG_DIR}}/ziglang/zig cc -target x86_64-windows-gnu -O2 -s -shared -nostdlib -Wall -Wextra -Werror
+        -o {{q .WINE_DIR}}/prefix/drive_c/windows/system32/nvcuda.dll tests/harness/wine/nvcuda.c
+      - >-
+        {{q .WINE_DIR}}/wine reg add 'HKCU\Software\Wine\AppDefaults\nodriver.exe\DllOverrides' /v nvcuda /d '' /f > /dev/null 2>&1
 
   # Tests the modules in ONLY, less the packages that match EXCEPT. The lint task does the vetting.
   go-test:

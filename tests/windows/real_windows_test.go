@@ -127,7 +127,10 @@ func TestWithoutADriver(t *testing.T) {
 		t.Skip("SKIPPED: this machine has NVIDIA's driver")
 	}
 	if !harness.InChild() {
-		output, err := harness.Child(t, "WINEDLLOVERRIDES=mscoree,mshtml,nvcuda=").CombinedOutput() // which hides Wine's stand-in
+		// Under this name, the task test:windows hides its stand-in for the driver.
+		child := harness.Child(t)
+		child.Path = harness.Save(t, "nodriver.exe", harness.Must(os.ReadFile(child.Path))(t))
+		output, err := child.CombinedOutput()
 		t.Logf("%s", output)
 		require.NoError(t, err)
 		if bytes.Contains(output, []byte("SKIPPED: this machine")) {
