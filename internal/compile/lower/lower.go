@@ -1,6 +1,7 @@
 // Package lower fits a model to one TensorRT. [Model] rewrites the nodes that its
 // parser would misread into standard ONNX that it computes exactly, and [Refusals]
 // lists those for which there is no such form. It calls no native code.
+// README.md has the tables of both.
 //
 // The rules come from comparing the parsers of 8.5, 8.6 and 10.1 with ONNX's
 // operator specification. What 10.1 gets wrong is assumed of all later releases,

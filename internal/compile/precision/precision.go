@@ -1,6 +1,6 @@
 // Package precision changes the precision of an ONNX graph, for the TensorRT
 // lines that take precision from the graph alone, and exposes inner tensors
-// for calibration.
+// for calibration. README.md says which nodes stay in FP32, and why.
 //
 // Every function is deterministic and leaves its input untouched. A result
 // shares the bytes of unchanged weights with the input, so neither may be
