@@ -6,7 +6,7 @@ import (
 )
 
 // GuardIndices is [Guard] for a model that runs on ONNX Runtime's CUDA provider alone. Like TensorRT, that gathers
-// zeros from outside a table and scatters in no order. Its integers have 64 bits, so nothing else needs a guard.
+// zeros from outside a table, scatters in no order and divides by zero. Its integers have 64 bits.
 func GuardIndices(m *onnx.Model) (Guarded, error) {
 	t := Target{Has: func(abi.Feature) bool { return true }, FallbackOnGPU: true, indicesOnly: true}
 	m, err := inline(m, t, map[string]int{})
@@ -28,6 +28,7 @@ func (s *guarded) guardForProvider() {
 	default:
 		s.checkSizes()
 		s.checkPositions()
+		s.checkDivisor()
 		s.keep()
 	}
 }

@@ -609,3 +609,8 @@ func TestGuardProvesBucketsOfRelativePositions(t *testing.T) {
 		assert.Len(t, lower.Guard(m, line8).Model.Outputs(), outputs)
 	}
 }
+
+func TestGuardDivisorsForTheCUDAProvider(t *testing.T) {
+	m := onnxtest.New().Input("a", tensor.TypeInt64, 2).Node("Div", "a a", "y").Output("y", tensor.TypeInt64, 2).Model()
+	assert.Contains(t, harness.Must(lower.GuardIndices(m))(t).Model.Outputs()[1].Name, `gets the divisor 0, computed from "a"`)
+}

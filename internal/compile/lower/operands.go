@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"math"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -12,6 +13,7 @@ var operandRewrites = []rewrite{
 	{"empty axes", onnx.Ops(reductions, "ReduceLogSum ReduceSum"), Target.hasOlderParser, dropEmptyAxes},
 	{"reduction of bools", onnx.Ops("ReduceMax ReduceMin"), everyTarget, reduceBools},
 	{"Slice axes", onnx.Ops("Slice"), Target.hasOlderParser, spellOutSliceAxes},
+	{"negative pads", onnx.Ops("Pad"), Target.hasOlderParser, cropBySlicing},
 	{"Scan axes", onnx.Ops("Scan"), everyTarget, countScanAxesFromStart},
 	{"batch-first layout", onnx.Ops("GRU LSTM RNN"), everyTarget, transposeRecurrence},
 	{"Dropout mask", onnx.Ops("Dropout"), everyTarget, keepEverything},
@@ -176,4 +178,27 @@ func normalizeOneElement(n node) []*onnx.NodeProto {
 	}
 	e, x := n.emit(), n.input(0)
 	return e.finish(e.add(e.sub(x, x), e.layAlong(n.input(2), 1, n.rank(0))))
+}
+
+// cropBySlicing leaves a Pad only its positive amounts, since line 8's parser rejects a negative constant.
+func cropBySlicing(n node) []*onnx.NodeProto {
+	pads, _ := n.Operand(1).Ints()
+	if !slices.ContainsFunc(pads, negative) || n.In[1].Data() == nil || n.given(3) || n.AttrString("mode", "constant") != "constant" || len(pads) != 2*n.rank(0) {
+		return nil
+	}
+	e, positive := n.emit(), make([]int64, len(pads))
+	for i, amount := range pads {
+		positive[i] = max(amount, 0)
+	}
+	y := e.op("Pad", n.input(0), e.ints(positive...), n.input(2))
+	for i, amount := range pads {
+		switch along := int64(i % n.rank(0)); {
+		case amount >= 0:
+		case i < n.rank(0):
+			y = e.slice(y, along, -amount, math.MaxInt32)
+		default:
+			y = e.slice(y, along, 0, amount)
+		}
+	}
+	return e.finish(y)
 }

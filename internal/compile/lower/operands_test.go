@@ -133,3 +133,13 @@ func TestInstanceNormalizationOfOneElement(t *testing.T) {
 		s.result(tensor.TypeFloat32, "y")
 	})
 }
+
+func TestNegativePads(t *testing.T) {
+	checkRewrite(t, line8, "negative pads", func(s *sample) {
+		s.feed("x", s.floats(s.between(5, 7), s.between(5, 7)), anyAxis...)
+		pads := []int64{s.between(-2, 2), s.between(-2, 2), s.between(-2, 2), s.between(-2, 2)}
+		pads[s.between(0, 3)] = -1
+		s.Init("pads", ints(pads...)).Node("Pad", "x pads "+s.optional("filler", s.floats()), "y")
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
