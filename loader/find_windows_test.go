@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/tests/harness/cc"
 )
@@ -68,4 +69,14 @@ func TestFindOrdersSources(t *testing.T) {
 	for c, files := range want {
 		assert.Equal(t, files, Find(c).Found)
 	}
+}
+
+func TestCacheDirNeedsNoVariable(t *testing.T) {
+	t.Setenv(envCacheDir, "")
+	want, err := CacheDir()
+	require.NoError(t, err)
+	t.Setenv("LOCALAPPDATA", "")
+	got, err := CacheDir()
+	require.NoError(t, err)
+	assert.Equal(t, want, got)
 }

@@ -146,3 +146,20 @@ func TestABuilderFindsItsParts(t *testing.T) {
 	_, err = second.OpenParser()
 	assert.ErrorContains(t, err, core.Path+", which was loaded first")
 }
+
+func TestTheCUDAProviderFindsItsLibraries(t *testing.T) {
+	root := isolate(t)
+	t.Setenv("VIRTUAL_ENV", root)
+	site := root + `\Lib\site-packages`
+	blas := compile(t, site+`\nvidia\cu13\bin\x86_64\cublas64_13.dll`, returns("blas", "1"))
+	compile(t, site+`\onnxruntime\capi\`+cudaProviderFile, "int blas(void);"+returns("run", "blas()"), blas)
+	ort := File{Path: write(t, site+`\onnxruntime\capi\onnxruntime.dll`, nil)}
+	_, err := ort.PrepareCUDAProvider()
+	assert.ErrorContains(t, err, "lacks cudnn64_9.dll, cudart64_13.dll")
+
+	compile(t, site+`\nvidia\cudnn\bin\cudnn64_9.dll`, "")
+	compile(t, site+`\nvidia\cu13\bin\x86_64\cudart64_13.dll`, "")
+	runtime, err := ort.PrepareCUDAProvider()
+	require.NoError(t, err)
+	assert.Equal(t, "cudart64_13.dll", runtime)
+}

@@ -25,7 +25,7 @@ func (f File) PrepareCUDAProvider() (runtime string, err error) {
 	defer mu.Unlock()
 	var missing []string
 	var errs []error
-	for _, name := range append(links.needed, cudnnFile) {
+	for _, name := range providerNeeds(links.needed) {
 		if !strings.HasPrefix(name, sharedlib.Prefix+"cu") || name == driverFile { // The driver is the system's to find.
 			continue
 		}

@@ -14,3 +14,6 @@ var optionalFiles = map[string][]string{
 	"libcudart.so.12": {"libnvrtc.so.12", "libcufft.so.11"},
 	"libcudart.so.13": {"libnvrtc.so.13", "libcufft.so.12"},
 }
+
+// providerNeeds returns the libraries that a provider with these imports cannot do without.
+func providerNeeds(imports []string) []string { return append(imports, cudnnFile) }

@@ -22,7 +22,7 @@ func CacheDir() (string, error) {
 	if dir := os.Getenv(envCacheDir); dir != "" {
 		return filepath.Abs(dir)
 	}
-	dir, err := os.UserCacheDir()
+	dir, err := userCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("no cache folder: %w; set %s", err, envCacheDir)
 	}

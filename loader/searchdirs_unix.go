@@ -21,6 +21,8 @@ var (
 // systemRoot is a variable so that tests can lay out a system of their own.
 var systemRoot = "/"
 
+func userCacheDir() (string, error) { return os.UserCacheDir() }
+
 // onJetson reports whether this is a Tegra system, by the two signs that NVIDIA's container toolkit goes by.
 func onJetson() bool {
 	_, err := os.Stat(filepath.Join(systemRoot, "etc/nv_tegra_release"))

@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"golang.org/x/sys/windows"
 )
 
 // Where the DLLs are in an unpacked zip file, in NVIDIA's wheels and in a conda environment.
@@ -12,6 +14,23 @@ var (
 	nvidiaWheelDirs = []string{"nvidia/*/bin", "nvidia/*/bin/x86_64"}
 	condaDir        = "Library/bin"
 )
+
+// userCacheDir also serves a program that was started with no environment, which has no temporary folder of its own either.
+func userCacheDir() (string, error) {
+	if dir, err := os.UserCacheDir(); err == nil {
+		return dir, nil
+	}
+	var user windows.Token
+	if err := windows.OpenProcessToken(windows.CurrentProcess(), windows.TOKEN_QUERY, &user); err != nil {
+		return "", err
+	}
+	defer func() { _ = user.Close() }()
+	profile, err := user.GetUserProfileDirectory()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(profile, "AppData", "Local"), nil
+}
 
 func onJetson() bool { return false }
 
