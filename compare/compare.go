@@ -32,7 +32,9 @@ type Options struct {
 	// outputs, to find the first that is wrong.
 	Locate bool
 	// LocateBytes bounds the size of the tensors that one such build exposes, though it takes at
-	// least one. A size that cannot be inferred is estimated. Zero means 256 MiB.
+	// least one. Zero means 256 MiB. Sizes come from ONNX Runtime's shape inference. One that it
+	// cannot give, or any if it is not installed, is taken to be the largest seen so far and at
+	// least 1/64 of the bound, so such a build can exceed the bound.
 	LocateBytes int64
 }
 

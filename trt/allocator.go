@@ -66,6 +66,19 @@ type AllocatorOptions struct {
 // are not among it. It serves one runtime or builder at a time, of any line and on
 // any GPU; see [RuntimeOptions], [Runtime.SetAllocator] and [Allocator.Share].
 // It is safe for concurrent use.
+//
+// A request that fails gives the caller of TensorRT an error that matches [ErrAllocatorRejected],
+// [ErrAllocatorBudget], [ErrAllocatorPanic] or [ErrAllocatorCUDA], and is counted in the
+// [AllocatorSnapshot]. A build that is refused memory may skip the tactics that need it and still succeed.
+//
+// SetAllocator(nil) or the target's Close detaches it. That is safe while its memory is in use:
+// each block goes back to its owner. The target and each engine loaded through the allocator keep
+// it alive past Close. After the last of them, Snapshot returns [ErrClosed]. Blocks that TensorRT
+// leaves behind are freed with the target, after a wait for the streams that the allocator has
+// used and for no others.
+//
+// Asynchronous requests use cudaMallocAsync and cudaFreeAsync on TensorRT's stream, where the
+// GPU has memory pools. Any alignment is honoured.
 type Allocator struct {
 	owned
 	sharedAllocator

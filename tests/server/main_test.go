@@ -1,6 +1,13 @@
 // Package server_test tests the server as its clients see it: the command on the
 // real ONNX Runtime, and the library on a GPU or, without one, on the fake.
 // It is a module of its own because only what is under tests/ can import the fake.
+//
+// NVIDIA's tritonclient and perf_analyzer (which needs glibc 2.38) run over both transports. On a
+// GPU, TestGPU runs both on TensorRT. The decoders' fuzz tests are in the server's own module:
+//
+//	PURETRT_TEST_MODELS=DIR go -C tests/server test -v -run TestGPU
+//	go -C server test ./internal/wire -fuzz FuzzDecodeJSON   # and FuzzDecodeProto, FuzzDecodeRaw
+//	go -C server test . -fuzz FuzzConfig -fuzzminimizetime 1x
 package server_test
 
 import (

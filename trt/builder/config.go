@@ -10,6 +10,19 @@ import (
 //
 // Ranges, Calibrator, LayerNormFP32, FP32Layers and Formats change the network
 // for good. To build with others afterwards, parse the model again.
+//
+// Some fields are not on every line:
+//   - OptimizationLevel, AuxStreams, VersionCompatible, ExcludeLeanRuntime, EmbedPlugins and
+//     HardwareCompatible need 8.6 or later. Without HardwareCompatible, RTX builds for the GPU
+//     present or, if it supports none here, for all from Ampere on.
+//   - FP16, INT8, Ranges, Calibrator, LayerNormFP32, FP32Layers and the types in Formats need line
+//     8 or 10, and BF16 line 10. The network must not be strongly typed. A constant that Ranges
+//     leaves out gets its largest magnitude.
+//   - CUBLAS, CUBLAS_LT and CUDNN in TacticSources are on lines 8 and 10. Name one for a plugin
+//     that takes TensorRT's handle for it.
+//   - StripWeights needs line 10 or later, and WeightStreaming 10.1. RTX has both, and needs a
+//     CUDA driver to strip weights or to be Refittable.
+//   - RTX has no DLA and no TimingCache.
 type Config struct {
 	// Profiles are the ranges of shapes that the plan takes. A network with a
 	// dynamic input or a shape tensor among its inputs needs at least one.

@@ -12,7 +12,7 @@ import (
 )
 
 // formatVersion is the version of the entry format that this package writes, and the
-// newest that it reads. docs/caches.md has the layout.
+// newest that it reads. tests/formats/testdata/README.md has the layout.
 const formatVersion = 1
 
 const (

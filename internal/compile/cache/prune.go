@@ -31,7 +31,8 @@ type Removed struct {
 
 // Prune removes entries, and partition and kernel files. It leaves those that are locked, timing
 // caches and every file that is not recognizably the cache's. After a failure to remove one file
-// it goes on, and returns what it removed together with the error.
+// it goes on, and returns what it removed together with the error. An entry is recognized by both
+// its name and its first bytes; an empty or zeroed start counts as an entry's.
 func (s *Store) Prune(ctx context.Context, opts PruneOptions) ([]Removed, error) {
 	if opts.MaxAge < 0 || opts.MaxSize < 0 {
 		return nil, errors.New("pruning the cache: the age and the size must not be negative")
