@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -51,6 +52,7 @@ type background struct {
 // openInBackground returns a session that runs an ONNX model on the fallback, and has begun to get its engines. It does
 // nothing that the first answer does not need, but for checking the options as far as is possible without TensorRT.
 func openInBackground(ctx context.Context, o *Options, source *compile.Source) (*Session, error) {
+	o.detach()
 	options, err := o.compileOptions(source, true)
 	if err != nil {
 		return nil, err
@@ -92,6 +94,24 @@ func openInBackground(ctx context.Context, o *Options, source *compile.Source) (
 		return engines.executor, nil
 	})
 	return s, nil
+}
+
+// detach gives o its own copies of what a build reads, since the caller may change the originals once Open has returned.
+func (o *Options) detach() {
+	o.Profiles = slices.Clone(o.Profiles)
+	for k, given := range o.Profiles {
+		o.Profiles[k] = trt.Profile{}
+		for name, r := range given {
+			o.Profiles[k][name] = trt.Range{Min: slices.Clone(r.Min), Opt: slices.Clone(r.Opt), Max: slices.Clone(r.Max)}
+		}
+	}
+	o.Axes, o.Build.Calibration = maps.Clone(o.Axes), maps.Clone(o.Build.Calibration)
+	o.Plugins, o.Partition.ExcludeOps = slices.Clone(o.Plugins), slices.Clone(o.Partition.ExcludeOps)
+	for _, number := range []**int{&o.Build.OptimizationLevel, &o.Build.AuxStreams} {
+		if *number != nil {
+			*number = new(**number)
+		}
+	}
 }
 
 // firstBuilds has an element for each session that is building its first engines in the background. A builder

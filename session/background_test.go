@@ -139,6 +139,17 @@ func TestABackgroundBuildOutlivesTheAllocatorAndTheContext(t *testing.T) {
 	})
 }
 
+func TestABackgroundBuildKeepsTheOptionsOfOpen(t *testing.T) {
+	inBackground(t, abi.Line10, func(t *testing.T, o *session.Options) {
+		o.Profiles = []trt.Profile{{"x": {Min: []int64{1}, Opt: []int64{2}, Max: []int64{8}}}}
+		o.Partition.ExcludeOps = []string{"Abs"}
+		s := harness.Open(session.OpenBytes(t.Context(), sessionNegate().Bytes(), o))(t)
+		o.Profiles[0]["x"].Max[0], o.Partition.ExcludeOps[0] = 2, "Neg" // for the next model
+		require.NoError(t, s.WaitForEngines(t.Context()))
+		assert.Equal(t, session.BackendTensorRT, negatedBy(t, s, 8))
+	})
+}
+
 func TestABackgroundBuildRefusesChangedWeights(t *testing.T) {
 	inBackground(t, abi.Line10, func(t *testing.T, o *session.Options) {
 		model := onnxtest.New().Input("x", tensor.TypeFloat32, "N").Init("w", tensor.Of([]float32{-1}, 1)).
