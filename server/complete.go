@@ -138,7 +138,9 @@ func (spec *modelSpec) inspect(ctx context.Context, log *slog.Logger, profiles [
 		return err
 	}
 	if o.Session.BuildInBackground && !spec.prebuilt {
-		spec.where, spec.onGPU = "ONNX Runtime, until the engines are built", true
+		// Without a GPU the fallback serves for good, and an ensemble must keep its tensors on the host.
+		_, noGPU := o.Session.Device.Properties()
+		spec.where, spec.onGPU = "ONNX Runtime, until the engines are built", noGPU == nil
 		return spec.limitBatch(profiles)
 	}
 	s, err := session.Open(ctx, spec.path, &o.Session)

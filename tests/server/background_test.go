@@ -39,3 +39,10 @@ func TestAnswersWhileTheEnginesBuild(t *testing.T) {
 		assert.Zero(t, m.metric(t, "puretrt_fallback_batches_total"+labels))
 	})
 }
+
+func TestAnEnsembleIsServedInTheBackgroundWithoutAGPU(t *testing.T) {
+	dir := files{"two/1/model.onnx": scale(2), "e/config.pbtxt": ensemble(rowsOfTwo, "two x=x > y=a", "two x=a > y=y")}.write(t, "")
+	p := onCPU(t, dir, "--build-in-background")
+	p.expect(t, 200, `"data":[12,4]`, "POST /v2/models/e/infer", rowJSON(3))
+	p.expect(t, 200, "KIND_CPU", "GET /v2/models/two/config", "")
+}
