@@ -50,7 +50,7 @@ func (b *Bindings) Capture() error {
 	return b.do("capture a run", func(c *native.Call) error {
 		b.engine.state.Running.RLock()
 		defer b.engine.state.Running.RUnlock()
-		if !b.steps.valid || !b.wantsGraph() {
+		if !b.steps.valid || !b.capturesNow() {
 			return nil
 		}
 		return b.capture(c)

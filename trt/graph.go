@@ -101,8 +101,11 @@ func (b *bindings) captureBlocker() string {
 // wantsGraph says that it is time to capture. The plain run before it lets
 // TensorRT do the work of a new shape, which must not be part of the graph.
 func (b *bindings) wantsGraph() bool {
-	return b.graph.exec == 0 && b.graph.repeats > b.graph.backoff && b.uncapturable() == "" && !native.CapturesPaused()
+	return b.graph.exec == 0 && b.graph.repeats > b.graph.backoff && b.uncapturable() == ""
 }
+
+// capturesNow is wantsGraph, unless the capture would have to wait. That can change at any moment, so what must precede a capture goes by wantsGraph.
+func (b *bindings) capturesNow() bool { return b.wantsGraph() && !native.CapturesPaused() }
 
 // checkGraphRequired fails the first run already, if graphs are required and cannot be had.
 func (b *bindings) checkGraphRequired(c *native.Call) error {

@@ -72,7 +72,7 @@ func (b *bindings) run(c *native.Call) error {
 	if !b.steps.valid {
 		b.buildSteps(c)
 	}
-	if b.wantsGraph() {
+	if b.capturesNow() {
 		if err := b.capture(c); err != nil {
 			return err
 		}
