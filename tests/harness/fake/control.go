@@ -117,9 +117,6 @@ func SetIOFormat(name string) {
 // MemoryUsed gives the bytes allocated on a GPU.
 func MemoryUsed(device int) int64 { return call("fake_memory_used", int64(device)) }
 
-// CurrentDevice gives the calling thread's device.
-func CurrentDevice() int { return int(call("fake_current_device")) }
-
 func set(name string, value int64) { call("fake_set", name, value) }
 
 func symbol(name string) string { return strings.ReplaceAll(name, ".", "_") }

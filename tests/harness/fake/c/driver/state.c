@@ -199,5 +199,3 @@ void fake_live(char *out, size_t size, int64_t since) {
     used += (size_t)snprintf(out + used, size - used, "%s\n", t->kind);
   pthread_mutex_unlock(&books);
 }
-
-int64_t fake_current_device(void) { return fk_device; }
