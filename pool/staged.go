@@ -215,7 +215,8 @@ func cutRows(dt tensor.DataType, data []byte, shape tensor.Shape, n, rows int) (
 func (x *instance) gatherOnDevice(t *cuda.Tensor, b batch, i int) error {
 	in, stream := &x.model.inputs[i], x.staging.stream
 	size, err := tensor.ByteSize(in.DataType, x.shapes[in.Name])
-	if err = errors.Join(err, t.Resize(in.DataType, x.shapes[in.Name]...)); err != nil || size == 0 {
+	err = errors.Join(err, t.Resize(in.DataType, x.shapes[in.Name]...))
+	if err != nil || size == 0 {
 		return err
 	}
 	return t.Write(stream, func(all *cuda.Memory) error {
@@ -295,7 +296,8 @@ func (x *instance) scatterStaged(b batch) {
 func (x *instance) scatterOnDevice(t *cuda.Tensor, shape tensor.Shape, i, n int) error {
 	result, stream := x.staging.deviceOutputs[i], x.staging.stream
 	size, err := tensor.ByteSize(result.DataType(), result.Shape())
-	if err = errors.Join(err, t.Resize(result.DataType(), shape...)); err != nil || size == 0 {
+	err = errors.Join(err, t.Resize(result.DataType(), shape...))
+	if err != nil || size == 0 {
 		return err
 	}
 	return result.Read(stream, func(all *cuda.Memory) error {

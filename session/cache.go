@@ -55,7 +55,8 @@ func OpenCache(dir string) (*Cache, error) {
 		if o.EngineCache.Dir != "" {
 			return OpenCache(o.EngineCache.Dir)
 		}
-		if dir, err = compile.DefaultCacheDir(); err != nil {
+		dir, err = compile.DefaultCacheDir()
+		if err != nil {
 			return nil, err
 		}
 	}

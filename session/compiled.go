@@ -78,7 +78,8 @@ func compileSource(ctx context.Context, o *Options, source *compile.Source, run,
 	}
 	var target compile.Target
 	if source.Kind == compile.KindONNX || run {
-		if target, c.runtime, err = o.start(need, run); err != nil {
+		target, c.runtime, err = o.start(need, run)
+		if err != nil {
 			return nil, err
 		}
 		c.header.describeTarget(target)

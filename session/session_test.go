@@ -54,7 +54,8 @@ func TestSessionOpensWarmWithoutABuilder(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				o := sessionCold(t, g.Lib)
-				if o.Fallback = name == "unsupported-det.onnx"; o.Fallback {
+				o.Fallback = name == "unsupported-det.onnx"
+				if o.Fallback {
 					orttest.Require(t)
 				}
 				run := func() tensor.Map {

@@ -111,7 +111,8 @@ func onGPU(ctx context.Context, report *log.Logger, model string, input tensor.T
 	}
 	outputs := tensor.Map{}
 	for _, info := range engine.Outputs() {
-		if outputs[info.Name], err = bindings.Read(info.Name); err != nil {
+		outputs[info.Name], err = bindings.Read(info.Name)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -48,7 +48,8 @@ func (c *Compiler) startBuilder() (_ build.Builder, err error) {
 	}
 	if o.Allocator != nil {
 		// An allocator serves one runtime or builder, and the user's is the runtime's.
-		if o.Allocator, err = o.Allocator.Share(); err != nil {
+		o.Allocator, err = o.Allocator.Share()
+		if err != nil {
 			return nil, err
 		}
 		defer func() { err = errors.Join(err, o.Allocator.Close()) }()
@@ -73,7 +74,8 @@ func (c *Compiler) parse(ctx context.Context, s *step) (*parsedStep, error) {
 	}
 	p := &parsedStep{step: s, config: c.config(m), meta: planMeta{Rewrite: rewrite, Checks: s.checksDigest}}
 	p.config.Name = s.name
-	if p.builder, err = c.needBuilder(); err != nil {
+	p.builder, err = c.needBuilder()
+	if err != nil {
 		return nil, err
 	}
 	p.network, err = p.builder.Parse(ctx, m, c.parseOptions(m))
@@ -187,7 +189,8 @@ func placeholderRange(in builder.TensorInfo) trt.Range {
 // buildOnce builds a plan with the step's present profiles, and proves it by loading it.
 func (c *Compiler) buildOnce(ctx context.Context, p *parsedStep, load loadFunc) (plan []byte, err error) {
 	cfg := p.config
-	if cfg.TimingCache, err = c.readTimings(); err != nil {
+	cfg.TimingCache, err = c.readTimings()
+	if err != nil {
 		return nil, err
 	}
 	p.meta.Settings = nil

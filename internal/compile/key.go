@@ -35,7 +35,8 @@ type digests struct {
 
 func (c *Compiler) takeDigests(source *Source) (err error) {
 	c.digests = digests{}
-	if c.digests.model, err = source.digest(); err != nil {
+	c.digests.model, err = source.digest()
+	if err != nil {
 		return err
 	}
 	for _, path := range c.options.Plugins {

@@ -105,7 +105,8 @@ func (c *Compiler) readOnly(ctx context.Context, part *onnx.Model, accept func(*
 	}
 	entry, err := c.caches.engines.Get(ctx, key)
 	if err == nil {
-		if err = accept(entry); err != nil {
+		err = accept(entry)
+		if err != nil {
 			err = fmt.Errorf("%w: %w", &cache.Miss{Kind: cache.Rejected, Path: entry.Path, Reason: "it was turned down"}, err)
 		}
 		err = errors.Join(err, entry.Close())
@@ -144,11 +145,13 @@ func (c *Compiler) loadEntry(s *step, entry *cache.Entry, shapes program.Shapes,
 // loadPlan gives load a plan that was built from the step's own model.
 func (c *Compiler) loadPlan(s *step, plan program.Plan, meta planMeta, load loadFunc) (err error) {
 	plan.Widened, _ = meta.widened()
-	if plan.Kernels, err = c.readKernels(plan.Data); err != nil {
+	plan.Kernels, err = c.readKernels(plan.Data)
+	if err != nil {
 		return err
 	}
 	if c.options.Config.StripWeights && c.options.Run {
-		if plan.Weights, err = c.weights(s.Model); err != nil {
+		plan.Weights, err = c.weights(s.Model)
+		if err != nil {
 			return err
 		}
 		if err := c.CheckUnchanged(); err != nil {

@@ -28,7 +28,8 @@ type Original struct {
 func (s *Source) ReadEngines(base string, cipher *Cipher) (err error) {
 	for i := range s.Engines {
 		if e := &s.Engines[i]; e.Plan == nil {
-			if e.Plan, err = s.readEngine(*e, base, cipher); err != nil {
+			e.Plan, err = s.readEngine(*e, base, cipher)
+			if err != nil {
 				return err
 			}
 		}
@@ -108,7 +109,8 @@ func (c *Compiler) compilePrebuilt(ctx context.Context, fallback bool) (*program
 func (c *Compiler) loadPrebuilt(s *step, load loadFunc) (err error) {
 	e := s.engine
 	plan := program.Plan{Data: e.Plan}
-	if plan.Kernels, err = c.readKernels(e.Plan); err != nil {
+	plan.Kernels, err = c.readKernels(e.Plan)
+	if err != nil {
 		return err
 	}
 	if e.Stripped || c.options.Config.StripWeights {
@@ -137,11 +139,13 @@ func (c *Compiler) loadStripped(s *step, plan program.Plan, load loadFunc) error
 			return fmt.Errorf("%w; the precision options must also be those of that build", err)
 		}
 		if len(c.steps) > 1 {
-			if m, err = extractStep(m, s.Step); err != nil {
+			m, err = extractStep(m, s.Step)
+			if err != nil {
 				return err
 			}
 		}
-		if plan.Weights, err = c.weights(m); err != nil {
+		plan.Weights, err = c.weights(m)
+		if err != nil {
 			return err
 		}
 		return load(plan)
@@ -175,7 +179,8 @@ func (c *Compiler) readOriginal(e *epcontext.Engine) (source *Source, err error)
 	if err != nil {
 		return nil, err
 	}
-	if source, err = FileSource(m.Path); err != nil {
+	source, err = FileSource(m.Path)
+	if err != nil {
 		return nil, err
 	}
 	return source, source.Read(o.Dir, o.ExternalData)

@@ -89,7 +89,8 @@ func (s *Source) Read(base string, external []byte) error {
 			return err
 		}
 		defer f.Close() //nolint:errcheck // It was only read.
-		if s.data, err = files.Read(f, s.info.Offset+s.info.Size); err != nil {
+		s.data, err = files.Read(f, s.info.Offset+s.info.Size)
+		if err != nil {
 			return err
 		}
 	}
@@ -122,11 +123,13 @@ func (s *Source) parse(base string, external []byte) (err error) {
 		dir = filepath.Dir(s.Path)
 	}
 	if dir != "" {
-		if dir, err = filepath.Abs(dir); err != nil {
+		dir, err = filepath.Abs(dir)
+		if err != nil {
 			return err
 		}
 	}
-	if s.Model, err = onnx.Parse(data, dir); err != nil {
+	s.Model, err = onnx.Parse(data, dir)
+	if err != nil {
 		return err
 	}
 	s.Model.Path = s.Path
@@ -137,7 +140,8 @@ func (s *Source) parse(base string, external []byte) (err error) {
 		return err
 	}
 	lower.Repair(s.Model)
-	if s.Engines, err = epcontext.Engines(s.Model); err != nil {
+	s.Engines, err = epcontext.Engines(s.Model)
+	if err != nil {
 		return err
 	}
 	s.Kind = KindContext

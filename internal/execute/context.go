@@ -179,7 +179,8 @@ func (b *boundContext) read(output tensor.Info, dst tensor.Tensor) (_ tensor.Ten
 	if declared == output.DataType || declared == tensor.TypeUndefined {
 		return b.ReadInto(output.Name, dst)
 	}
-	if b.converted, err = b.ReadInto(output.Name, b.converted); err != nil {
+	b.converted, err = b.ReadInto(output.Name, b.converted)
+	if err != nil {
 		return tensor.Tensor{}, err
 	}
 	dst = dst.Resize(declared, b.converted.Shape())

@@ -169,7 +169,8 @@ func (c *Call) copyOnDevice(to, from *cuda.Tensor) (err error) {
 	}
 	return from.Read(c.copyStream, func(src *cuda.Memory) error {
 		size, err := tensor.ByteSize(from.DataType(), from.Shape())
-		if err = errors.Join(err, to.Resize(from.DataType(), from.Shape()...)); err != nil {
+		err = errors.Join(err, to.Resize(from.DataType(), from.Shape()...))
+		if err != nil {
 			return err
 		}
 		return to.Write(c.copyStream, func(dst *cuda.Memory) error { return c.copyStream.Copy(dst, src, size) })

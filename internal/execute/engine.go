@@ -164,7 +164,8 @@ func (e *engine) appendKey(key shapeKey, shapeOf func(name string) tensor.Shape,
 		}
 		key = append(key, shape...)
 		if input.Values != nil {
-			if key, err = appendValues(key, input.Name, in[input.Name]); err != nil {
+			key, err = appendValues(key, input.Name, in[input.Name])
+			if err != nil {
 				return key, err
 			}
 		}

@@ -32,7 +32,8 @@ func (x *Executor) Prepare(ctx context.Context, shapes map[string]tensor.Shape) 
 	if !x.lanes.enter() {
 		return nil, errClosed
 	}
-	if err = x.checkShapes(shapes); err == nil {
+	err = x.checkShapes(shapes)
+	if err == nil {
 		c, err = x.newCall(ctx)
 	}
 	if err != nil {

@@ -249,7 +249,8 @@ func (s *State) replace(fill func(*stateTensor) error) (err error) {
 	for i := 0; i < len(s.tensors) && err == nil; i++ {
 		err = fill(s.tensors[i])
 	}
-	if err = errors.Join(err, s.synchronize()); err != nil {
+	err = errors.Join(err, s.synchronize())
+	if err != nil {
 		return err
 	}
 	for _, t := range s.tensors {

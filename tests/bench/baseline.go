@@ -52,13 +52,15 @@ func startChild(name string, cmd *exec.Cmd) (*child, error) {
 		return nil, err
 	}
 	c.out = bufio.NewReader(out)
-	if c.in, err = cmd.StdinPipe(); err != nil {
+	c.in, err = cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if c.greeting, err = c.answer(); err != nil {
+	c.greeting, err = c.answer()
+	if err != nil {
 		return nil, err
 	}
 	return c, nil

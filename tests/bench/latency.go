@@ -111,7 +111,8 @@ func bindingsCaller(ctx context.Context, engine *trt.Engine, s sample, open *clo
 	}
 	inputs := tensor.Map{}
 	for _, info := range engine.Inputs() {
-		if inputs[info.Name], err = s.input(info); err != nil {
+		inputs[info.Name], err = s.input(info)
+		if err != nil {
 			return nil, err
 		}
 		if err := bindings.SetInputShape(info.Name, inputs[info.Name].Shape()...); err != nil {
@@ -149,10 +150,12 @@ type contest struct {
 }
 
 func (b *bench) newContest(ctx context.Context, p *plan, open *closers) (c contest, err error) {
-	if c.engine, err = b.load(p, open); err != nil {
+	c.engine, err = b.load(p, open)
+	if err != nil {
 		return c, err
 	}
-	if c.bindings, err = bindingsCaller(ctx, c.engine, p.sample, open); err != nil {
+	c.bindings, err = bindingsCaller(ctx, c.engine, p.sample, open)
+	if err != nil {
 		return c, err
 	}
 	native, err := b.startNative(p.lib, p)

@@ -161,7 +161,8 @@ func (b *bench) run(ctx context.Context) (err error) {
 	if b.buildPlan != "" {
 		return b.build(ctx, b.buildPlan)
 	}
-	if b.scratch, err = os.MkdirTemp("", "puretrt-bench"); err != nil {
+	b.scratch, err = os.MkdirTemp("", "puretrt-bench")
+	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(b.scratch) }()
@@ -218,15 +219,18 @@ func (b *bench) start() (err error) {
 	}) {
 		b.line = string(abi.Line8)
 	}
-	if b.lib, err = trt.Open(&trt.Options{Line: abi.Line(b.line), Build: true}); err != nil {
+	b.lib, err = trt.Open(&trt.Options{Line: abi.Line(b.line), Build: true})
+	if err != nil {
 		return err
 	}
 	b.line = string(b.lib.Version().Line)
 	b.report.Settings, b.report.Driver = b.Settings, driverRelease()
-	if b.report.CUDA, err = cuda.Installed(); err != nil {
+	b.report.CUDA, err = cuda.Installed()
+	if err != nil {
 		return err
 	}
-	if b.report.GPU, err = cuda.Device(0).Properties(); err != nil {
+	b.report.GPU, err = cuda.Device(0).Properties()
+	if err != nil {
 		return err
 	}
 	if b.plans == "" {

@@ -60,11 +60,13 @@ func (b *bench) plan(name string) (p *plan, err error) {
 	}
 	p.path = filepath.Join(b.plans, fmt.Sprintf("%s-level%d-%s-sm%d%d.plan", name, b.Level, b.lib.Version(), b.report.GPU.Major, b.report.GPU.Minor))
 	p.lib = b.lib
-	if p.portable = variant == "portable"; p.portable {
+	p.portable = variant == "portable"
+	if p.portable {
 		if line := b.lib.Version().Line; line != abi.Line8 && line != abi.Line10 {
 			return nil, fmt.Errorf("line 10 cannot run the plans of line %s", line)
 		}
-		if p.lib, err = trt.Open(&trt.Options{Line: abi.Line10}); err != nil {
+		p.lib, err = trt.Open(&trt.Options{Line: abi.Line10})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -102,14 +104,16 @@ func (b *bench) modelPlan(model, variant string) (*plan, error) {
 	folder := filepath.Join(b.models, model)
 	p := &plan{title: "ResNet-50 FP16", model: filepath.Join(folder, "model.onnx"), fp16: true, profile: trt.Profile{}}
 	set := 0
-	if p.sentences = model == "minilm"; p.sentences {
+	p.sentences = model == "minilm"
+	if p.sentences {
 		p.title = "MiniLM FP16"
 		if variant != "" {
 			set = 4 // It has the longest sentences.
 		}
 	}
 	var err error
-	if p.sample, err = readSample(folder, set); err != nil {
+	p.sample, err = readSample(folder, set)
+	if err != nil {
 		return nil, err
 	}
 	for name, t := range p.sample.inputs {

@@ -58,7 +58,8 @@ func (b *bench) poolRows(ctx context.Context, p *plan, requests []sample, native
 	// Like the native program, the clients have their inputs in the plan's own types.
 	for _, request := range requests {
 		for _, info := range served.Inputs() {
-			if request.inputs[info.Name], err = request.input(info); err != nil {
+			request.inputs[info.Name], err = request.input(info)
+			if err != nil {
 				return err
 			}
 		}

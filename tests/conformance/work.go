@@ -109,10 +109,12 @@ func readSets(path string) (sets []dataSet, err error) {
 			return sets, nil
 		}
 		var set dataSet
-		if set.inputs, err = readTensors(dir, "input", model.Inputs()); err != nil {
+		set.inputs, err = readTensors(dir, "input", model.Inputs())
+		if err != nil {
 			return nil, err
 		}
-		if set.outputs, err = readTensors(dir, "output", model.Outputs()); err != nil {
+		set.outputs, err = readTensors(dir, "output", model.Outputs())
+		if err != nil {
 			return nil, err
 		}
 		sets = append(sets, set)

@@ -210,7 +210,8 @@ func allocatorRefusals(t *testing.T, g *harness.Target, plan []byte) {
 	var err error
 	for r := runtime(first); err == nil && int64(len(engines)) <= peak/weights; {
 		var e *trt.Engine
-		if e, err = r.Load(plan); err == nil {
+		e, err = r.Load(plan)
+		if err == nil {
 			engines = append(engines, harness.Close(t, e))
 		}
 	}

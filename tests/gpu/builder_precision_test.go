@@ -123,7 +123,8 @@ func TestBuilderFormats(t *testing.T) {
 		dataType, cfg := tensor.TypeFloat16, builder.Config{Formats: map[string]builder.Format{
 			"x": {DataType: tensor.TypeFloat16, Layout: "HWC8"}, "y": {DataType: tensor.TypeFloat16},
 		}}
-		if cfg.FP16 = g.Lib.Has(abi.FeatureWeakTyping); cfg.FP16 {
+		cfg.FP16 = g.Lib.Has(abi.FeatureWeakTyping)
+		if cfg.FP16 {
 			dataType = tensor.TypeFloat32
 		}
 		b := g.Builder(t)

@@ -232,7 +232,8 @@ func TestBuilderProgressAndCancellation(t *testing.T) {
 		open, finished := map[string]bool{}, 0
 		follow := func(e builder.ProgressEvent) {
 			assert.True(t, e.Parent == "" || open[e.Parent], "%+v is outside its parent", e)
-			if open[e.Phase] = true; e.Done {
+			open[e.Phase] = true
+			if e.Done {
 				delete(open, e.Phase)
 				finished++
 			}

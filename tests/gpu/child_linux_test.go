@@ -103,7 +103,8 @@ func childInterrupt(t *testing.T, o *session.Options, act func()) (undo func()) 
 	t.Setenv(fake.EnvBuildDelay, "60000")
 	act, open := sync.OnceFunc(act), map[string]bool{}
 	o.Progress = func(e builder.ProgressEvent) {
-		if open[e.Phase] = true; e.Done {
+		open[e.Phase] = true
+		if e.Done {
 			delete(open, e.Phase)
 		}
 		t.Setenv(fake.EnvBuildDelay, "0") // for the next child

@@ -166,7 +166,8 @@ func TestRuntimeSaysWhatAReleaseLacks(t *testing.T) {
 		}
 
 		e := harness.Open(r.Load(runtimePlan(t, g)))(t)
-		switch _, err = e.SetWeightBudget(trt.WeightBudgetAuto); {
+		_, err = e.SetWeightBudget(trt.WeightBudgetAuto)
+		switch {
 		case !g.Lib.Has(abi.FeatureWeightStreaming):
 			assert.ErrorAs(t, err, &unsupported)
 		case g.Builds():

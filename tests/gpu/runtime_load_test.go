@@ -188,7 +188,8 @@ func runtimeLine8PlansOnOtherLines(t *testing.T) {
 				if line == abi.Line8 && lib.File().Flavor == loader.Full {
 					return
 				}
-				if engine, err = r.Load(ordinary); err == nil && line == abi.Line8 {
+				engine, err = r.Load(ordinary)
+				if err == nil && line == abi.Line8 {
 					t.Log("the lean runtime has all that this ordinary plan needs")
 					assert.NoError(t, engine.Close())
 					return

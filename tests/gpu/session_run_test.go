@@ -150,7 +150,8 @@ func TestSessionRunsTheSmallModels(t *testing.T) {
 		})
 		t.Run("nonzero", func(t *testing.T) {
 			o := sessionQuick(g)
-			if o.Fallback = g.Lib.Version().Line == abi.LineRTX; o.Fallback {
+			o.Fallback = g.Lib.Version().Line == abi.LineRTX
+			if o.Fallback {
 				orttest.Require(t)
 			}
 			s := sessionOf(t, harness.Bytes(t, "nonzero.onnx"), o)

@@ -250,7 +250,8 @@ func TestBuilderProgress(t *testing.T) {
 		for _, e := range events {
 			assert.True(t, e.Parent == "" || open[e.Parent], "%+v is outside its parent", e)
 			assert.LessOrEqual(t, e.Step, e.Steps)
-			if open[e.Phase], nested = true, nested || e.Parent != ""; e.Done {
+			open[e.Phase], nested = true, nested || e.Parent != ""
+			if e.Done {
 				delete(open, e.Phase)
 			}
 		}
