@@ -111,6 +111,8 @@ type provider struct {
 	// lock is held during a run, since all runs share the stream's cuBLAS and cuDNN handles. A waiter can give up on it.
 	lock chan struct{}
 	runs int
+	// queued says that the last run returned before its work was done.
+	queued bool
 	// memory is the OrtMemoryInfo of the GPU. gpuAllocator and pinnedAllocator keep those of the session alive.
 	memory, gpuAllocator, pinnedAllocator uintptr
 	// onGPU has the inputs that the session takes, and the outputs that it gives, in the GPU's memory.

@@ -63,7 +63,8 @@ func (s *Session) RunOnGPU(ctx context.Context, inputs, into tensor.Map) (output
 	defer r.end()
 	r.useCleanThread(r.stream)
 	outputs, err = r.run(ctx, inputs, into)
-	if r.wait || err != nil {
+	r.queued = !r.wait && err == nil
+	if !r.queued {
 		err = cmp.Or(err, r.stream.Synchronize())
 	}
 	if err != nil {
@@ -125,6 +126,13 @@ func (r *gpuRun) bindHostInputs(inputs tensor.Map) (onDevice []deviceInput, err 
 		}
 		if err := t.Validate(); err != nil {
 			return nil, fmt.Errorf("input %q: %w", name, err)
+		}
+		// Binding uploads at once, off the stream, into memory that the provider takes to be free when a run has returned.
+		if r.queued {
+			r.queued = false
+			if err := r.stream.Synchronize(); err != nil {
+				return nil, err
+			}
 		}
 		r.do(bindInput, r.binding, r.text(name), r.newValue(t))
 		r.wait = true

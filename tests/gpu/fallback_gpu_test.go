@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math"
@@ -126,6 +127,29 @@ func TestFallbackGPUTakesDeviceTensorsAndTheStream(t *testing.T) {
 		require.NoError(t, odd.Close())
 		_, err := s.Run(t.Context(), tensor.Map{"x": odd.Ref()})
 		assert.ErrorIs(t, err, trt.ErrInput)
+	})
+}
+
+func TestFallbackGPUUploadsOnlyAfterAQueuedRun(t *testing.T) {
+	providerEach(t, func(t *testing.T, g *harness.Target) {
+		const n, products = 4096, 16
+		m, last := onnxtest.New().Input("x", tensor.TypeFloat32, n, n), "x"
+		for i := range products {
+			next := fmt.Sprint("y", i)
+			m, last = m.Node("MatMul", last+" "+last, next), next
+		}
+		s := providerOpen(t, g, m.Output(last, tensor.TypeFloat32, n, n).File(t), "MatMul")
+		values := make([]float32, n*n)
+		for i := range n {
+			values[i*n+i] = 1
+		}
+		identity, zeros := tensor.Of(values, n, n), tensor.Zeros(tensor.TypeFloat32, n, n)
+		x, y := harness.Open(cuda.Device(0).Upload(identity))(t), harness.Open(cuda.Device(0).NewTensor(tensor.TypeUint8, 0))(t)
+		for range 4 {
+			require.NoError(t, s.RunInto(t.Context(), tensor.Map{"x": x.Ref()}, tensor.Map{last: y.Ref()}))
+			harness.Must(s.Run(t.Context(), tensor.Map{"x": zeros}))(t)
+			assert.True(t, bytes.Equal(identity.Bytes(), harness.Must(y.Download())(t).Bytes()), "the second run's input has spoilt the first run")
+		}
 	})
 }
 
