@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,19 +36,12 @@ type linkage struct {
 
 // readLinkage also rejects a truncated file, on which dlopen would die of SIGBUS.
 func readLinkage(path string) (linkage, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return linkage{}, err
-	}
-	if !info.Mode().IsRegular() {
-		return linkage{}, errors.New("not a file")
-	}
-	r, err := os.Open(path)
+	r, size, err := openRegular(path)
 	if err != nil {
 		return linkage{}, err
 	}
 	defer func() { _ = r.Close() }()
-	f, err := parseELF(r, info.Size())
+	f, err := parseELF(r, size)
 	if err != nil {
 		return linkage{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -77,6 +78,19 @@ func open(path string, o openOptions) (*Library, error) {
 	}
 	opened[target] = l
 	return l, nil
+}
+
+// openRegular opens a file and returns its size. It refuses a pipe, whose opening could block.
+func openRegular(path string) (*os.File, int64, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, 0, errors.New("not a file")
+	}
+	f, err := os.Open(path)
+	return f, info.Size(), err
 }
 
 // openDependency finds and loads the library name, which the library at the path user needs.

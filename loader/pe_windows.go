@@ -2,7 +2,6 @@ package loader
 
 import (
 	"debug/pe"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,19 +18,12 @@ func forAnotherCPU(f *os.File) bool {
 type linkage struct{ needed []string }
 
 func readLinkage(path string) (linkage, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return linkage{}, err
-	}
-	if !info.Mode().IsRegular() {
-		return linkage{}, errors.New("not a file")
-	}
-	r, err := os.Open(path)
+	r, size, err := openRegular(path)
 	if err != nil {
 		return linkage{}, err
 	}
 	defer func() { _ = r.Close() }()
-	if err := checkImage(r, info.Size()); err != nil {
+	if err := checkImage(r, size); err != nil {
 		return linkage{}, err
 	}
 	needed, err := sharedlib.Imports(path)
