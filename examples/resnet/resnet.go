@@ -34,12 +34,14 @@ func defineResNet18(network *builder.Network, weights tensor.Map) error {
 
 // block is two convolutions, and a shortcut around them.
 func (n *resnet) block(x *builder.Tensor, name string, stride int64) *builder.Tensor {
+	// TensorRT 8.6 fuses the sum into whichever of its two convolutions was added first, and the 1x1 one takes it faster.
+	shortcut := x
+	if stride > 1 {
+		shortcut = n.conv(x, name+".downsample.0", name+".downsample.1", stride, 0)
+	}
 	y := n.relu(n.conv(x, name+".conv1", name+".bn1", stride, 1))
 	y = n.conv(y, name+".conv2", name+".bn2", 1, 1)
-	if stride > 1 {
-		x = n.conv(x, name+".downsample.0", name+".downsample.1", stride, 0)
-	}
-	return n.relu(n.ElementWise(builder.OpSum, y, x))
+	return n.relu(n.ElementWise(builder.OpSum, y, shortcut))
 }
 
 func (n *resnet) relu(x *builder.Tensor) *builder.Tensor {
