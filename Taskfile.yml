@@ -223,7 +223,9 @@ tasks:
       for module in {{.ONLY}}; do
         echo "== go test $module ({{.ENV}})"
         packages=$(go -C "$module" list ./... | grep -vE '/({{.EXCEPT | default "-"}})(/|$)')
-        (cd "$module" && {{.ENV}} {{q .TOOLS}}/bin/gotestsum -- -vet=off -timeout 20m {{.FLAGS}} {{.CLI_ARGS}} $packages) || failed="$failed $module"
+        # go test's cache does not see files outside a module, which those under tests/ are about.
+        uncached=; if [[ $module == ./tests/* ]]; then uncached=-count=1; fi
+        (cd "$module" && {{.ENV}} {{q .TOOLS}}/bin/gotestsum -- $uncached -vet=off -timeout 20m {{.FLAGS}} {{.CLI_ARGS}} $packages) || failed="$failed $module"
       done
       if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
 
