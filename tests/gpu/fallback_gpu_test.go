@@ -7,6 +7,7 @@ import (
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -74,10 +75,11 @@ func TestFallbackGPUBetweenEngines(t *testing.T) {
 
 		// New lanes capture their graphs while the provider runs, and while other sessions come and go.
 		var wg sync.WaitGroup
+		var othersDone atomic.Bool
 		for caller := range uint64(6) {
 			wg.Go(func() {
-				for i := range uint64(200) {
-					in := providerInput(1000*caller+i, 8)
+				for i := uint64(0); i < 200 || !othersDone.Load(); i++ {
+					in := providerInput(caller<<32+i, 8)
 					out, err := s.Run(t.Context(), in)
 					if !assert.NoError(t, err) || !assert.Equal(t, chainResult(t, in), harness.Floats(t, out["y"])) {
 						return
@@ -85,9 +87,13 @@ func TestFallbackGPUBetweenEngines(t *testing.T) {
 				}
 			})
 		}
-		for range 3 {
-			assert.NoError(t, providerOpen(t, g, path, "Neg,Reshape,Abs,Add").Close())
+		others := partitionOptions(t, g, "fallback_gpu=1", "trt_op_types_to_exclude=Neg,Reshape,Abs,Add")
+		for range 40 {
+			if other, err := session.Open(t.Context(), path, others); assert.NoError(t, err) {
+				assert.NoError(t, other.Close())
+			}
 		}
+		othersDone.Store(true)
 		wg.Wait()
 		partitionCompare(t, s, path, providerInput(1, 8), 0)
 		r = s.Report()
