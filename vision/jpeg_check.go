@@ -24,7 +24,7 @@ type jpegChecker struct {
 var jpegCheckers = sync.Pool{New: func() any { return new(jpegChecker) }}
 
 // checksAtOnce has an element for each goroutine that is checking. It leaves some CPUs to those that feed the GPU.
-var checksAtOnce = make(chan struct{}, runtime.GOMAXPROCS(0)-runtime.GOMAXPROCS(0)/4)
+var checksAtOnce = make(chan struct{}, runtime.GOMAXPROCS(0)-runtime.GOMAXPROCS(0)/8)
 
 // startCheck runs check on another goroutine. It is done by the time that the GPU has decoded the picture and run a model.
 func (f *jpegInfo) startCheck() <-chan error {
@@ -35,6 +35,9 @@ func (f *jpegInfo) startCheck() <-chan error {
 		<-checksAtOnce
 		result <- err
 	}()
+	// The scheduler keeps the newest goroutine for this thread, and another takes it only after a sleep,
+	// which lasts a millisecond in some sandboxes. This one takes that place.
+	go func() {}()
 	return result
 }
 

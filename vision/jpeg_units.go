@@ -21,7 +21,7 @@ type section struct {
 
 const (
 	// A stream is divided into sections of at least sectionBits.
-	sectionBits, maxSections = 8 * 96 << 10, 4
+	sectionBits, maxSections = 8 * 48 << 10, 8
 	// alignmentBits is how much a reader passes before it trusts that it has found the start of a unit.
 	alignmentBits = 8 << 11
 )
