@@ -330,7 +330,11 @@ func TestSmallInputsAreUploadedTogether(t *testing.T) {
 			}
 			before := fake.Calls("cudaMemcpyAsync")
 			require.NoError(t, b.Run(t.Context()))
-			assert.Equal(t, c.uploads, fake.Calls("cudaMemcpyAsync")-before)
+			downloads := 3
+			if native.SubmitsAtOnce { // The outputs are mapped.
+				downloads = 0
+			}
+			assert.Equal(t, c.uploads+downloads, fake.Calls("cudaMemcpyAsync")-before)
 			for output, input := range map[string]string{"x": "a", "y": "b", "z": "c"} {
 				want := slices.Repeat([]float64{-float64(in[input][0])}, len(in[input]))
 				assert.Equal(t, want, harness.Floats(t, harness.Must(b.Read(output))(t)), output)

@@ -136,7 +136,7 @@ func TestRuntimeLoadsPluginLibraries(t *testing.T) {
 			assert.ErrorContains(t, lib.LoadPlugins(harness.File(t, "mlp.onnx")), "mlp.onnx")
 			for _, other := range harness.Libraries() {
 				if other.Version().Line != lib.Version().Line {
-					assert.ErrorContains(t, lib.LoadPlugins(runtimeCompile(t, other, "Foreign")), "PURETRT_LINE="+string(other.Version().Line))
+					assert.ErrorContains(t, lib.LoadPlugins(runtimeCompile(t, other, "Foreign", "-DSELF")), "PURETRT_LINE="+string(other.Version().Line))
 					break
 				}
 			}

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,9 +22,12 @@ func eachRTX(t *testing.T, body func(t *testing.T, b *Builder)) {
 		if file.Line != string(abi.LineRTX) || native.Available() != nil {
 			continue
 		}
-		found = true
 		lib, err := trt.OpenFile(file)
+		if errors.Is(err, loader.ErrNotFound) { // On Windows it may need a driver.
+			continue
+		}
 		must.NoError(t, err)
+		found = true
 		t.Run(lib.Version().String(), func(t *testing.T) {
 			b, err := New(lib, nil)
 			must.NoError(t, err)
