@@ -181,7 +181,7 @@ tasks:
         for module in {{.ONLY}}; do
           echo "== go test $module (under Wine)"
           packages=$(go -C "$module" list {{.PACKAGES | default "./..."}} | grep -vE '/({{.EXCEPT | default "-"}})(/|$)')
-          (cd "$module" && {{q .TOOLS}}/bin/gotestsum -- -vet=off -timeout 20m -exec {{q .WINE_DIR}}/wine {{.CLI_ARGS}} $packages) || failed="$failed $module"
+          (cd "$module" && {{q .TOOLS}}/bin/gotestsum -- -vet=off -timeout 40m -exec {{q .WINE_DIR}}/wine {{.CLI_ARGS}} $packages) || failed="$failed $module"
         done
         if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi
 

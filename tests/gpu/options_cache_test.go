@@ -249,10 +249,11 @@ func TestOptionsContextModels(t *testing.T) {
 		path := optionsExternalModel(2).File(t)
 		t.Chdir(t.TempDir())
 		const dump = "trt_dump_ep_context_model=1"
+		// This comes first: a failed Open may still be hashing, and Windows would not remove the folder meanwhile.
+		assert.ErrorContains(t, optionsError(t, g, path, dump, "trt_engine_cache_path="+t.TempDir()), "trt_engine_cache_path")
 		optionsOpen(t, g, path, dump)
 		optionsOpen(t, g, path, dump, "trt_ep_context_file_path=folder", "trt_engine_cache_path=engines")
 		optionsOpen(t, g, path, dump, "trt_ep_context_file_path=one/file.onnx", "trt_ep_context_embed_mode=1")
-		assert.ErrorContains(t, optionsError(t, g, path, dump, "trt_engine_cache_path="+t.TempDir()), "trt_engine_cache_path")
 		assert.Equal(t, []string{filepath.Join("one", "file.onnx")}, optionsFiles(t, "one"))
 
 		require.NoError(t, os.RemoveAll(filepath.Dir(path)))

@@ -87,7 +87,8 @@ func checkSwap(t *testing.T, c *client, dir string) {
 	}
 	for _, n := range []int64{2, 3, 2} {
 		if latest.Load() > n {
-			require.NoError(t, os.Rename(filepath.Join(dir, "m/3"), filepath.Join(dir, "m/old")))
+			// Windows refuses while the server is listing the folder.
+			require.Eventually(t, func() bool { return os.Rename(filepath.Join(dir, "m/3"), filepath.Join(dir, "m/old")) == nil }, time.Minute, 10*time.Millisecond)
 		} else {
 			files{fmt.Sprintf("m/%d/model.onnx", n): scale(float32(n + 1))}.write(t, dir)
 		}
