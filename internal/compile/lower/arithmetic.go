@@ -215,9 +215,10 @@ func exactIntegerMod(n node) []*onnx.NodeProto {
 	return e.finish(e.floorMod(n.input(0), n.input(1)))
 }
 
+// dividesSizes reports whether both operands are sizes or constants.
 func (n node) dividesSizes() bool {
-	sizes := n.Operand(0).Elements()
-	return sizes != nil && !slices.ContainsFunc(sizes, func(d onnx.Dim) bool { return !d.Known() })
+	a, b := n.Operand(0).Elements(), n.Operand(1).Elements()
+	return a != nil && b != nil && !slices.ContainsFunc(slices.Concat(a, b), func(d onnx.Dim) bool { return !d.Known() })
 }
 
 // floorMod emits the remainder with the sign of b, for integers of the type of the node's first operand.

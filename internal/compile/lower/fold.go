@@ -27,17 +27,31 @@ func (n node) fold() (name string, nodes []*onnx.NodeProto) {
 	if branch := n.TakenBranch(); branch != nil && n.needsDeciding() {
 		return foldedIf, branch.Hoist(n.freshNames(), n.Output)
 	}
-	if n.Op() == "Range" && n.laterRound && slices.ContainsFunc(n.In, func(v *onnx.Value) bool { return v.Rank() > 0 && v.MayFold() }) {
+	if n.Op() == "Range" && n.needsScalars() {
 		return scalarRange, n.rangeOfScalars()
 	}
 	return foldedOperand, n.foldOperands()
 }
 
-// rangeOfScalars corrects a Range of vectors with one element. ONNX Runtime takes those
-// only while it cannot fold them, which the other rewrites may have made possible.
+// needsScalars reports whether a Range has a vector of one element that would fail. Line 8's parser crashes on a mix of
+// ranks. ONNX Runtime takes a vector only while it cannot fold it, which the other rewrites may have made possible.
+func (n node) needsScalars() bool {
+	hasRank := func(rank int) bool {
+		return slices.ContainsFunc(n.In, func(v *onnx.Value) bool { return v.Rank() == rank })
+	}
+	return n.target.hasOlderParser() && hasRank(0) && hasRank(1) ||
+		n.laterRound && slices.ContainsFunc(n.In, func(v *onnx.Value) bool { return v.Rank() > 0 && v.MayFold() })
+}
+
 func (n node) rangeOfScalars() []*onnx.NodeProto {
 	e := n.emit()
-	return e.finish(e.op("Range", e.reshape(n.input(0)), e.reshape(n.input(1)), e.reshape(n.input(2))))
+	scalar := func(i int) string {
+		if n.rank(i) > 0 {
+			return e.squeeze(n.input(i), axisRange(0, int64(n.rank(i)))...)
+		}
+		return n.input(i)
+	}
+	return e.finish(e.op("Range", scalar(0), scalar(1), scalar(2)))
 }
 
 // neverParsed are operators that can be folded, and that the parsers of every line claim and refuse.

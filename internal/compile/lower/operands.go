@@ -14,6 +14,7 @@ var operandRewrites = []rewrite{
 	{"reduction of bools", onnx.Ops("ReduceMax ReduceMin"), everyTarget, reduceBools},
 	{"Slice axes", onnx.Ops("Slice"), Target.hasOlderParser, spellOutSliceAxes},
 	{"negative pads", onnx.Ops("Pad"), Target.hasOlderParser, cropBySlicing},
+	{"ArgMax of a vector", onnx.Ops("ArgMax ArgMin"), Target.hasOlderParser, searchAsRow},
 	{"Scan axes", onnx.Ops("Scan"), everyTarget, countScanAxesFromStart},
 	{"batch-first layout", onnx.Ops("GRU LSTM RNN"), everyTarget, transposeRecurrence},
 	{"Dropout mask", onnx.Ops("Dropout"), everyTarget, keepEverything},
@@ -201,4 +202,14 @@ func cropBySlicing(n node) []*onnx.NodeProto {
 		}
 	}
 	return e.finish(y)
+}
+
+// searchAsRow gives an ArgMax or ArgMin the second axis that line 8 needs.
+func searchAsRow(n node) []*onnx.NodeProto {
+	if n.rank(0) != 1 {
+		return nil
+	}
+	e := n.emit()
+	index := e.with(axis(1), n.Attr("keepdims"), n.Attr("select_last_index")).op(n.Op(), e.unsqueeze(n.input(0), 0))
+	return e.finish(e.squeeze(index, 0))
 }

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
+	"github.com/puretrt/puretrt/internal/compile/lower"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -142,4 +145,26 @@ func TestNegativePads(t *testing.T) {
 		s.Init("pads", ints(pads...)).Node("Pad", "x pads "+s.optional("filler", s.floats()), "y")
 		s.result(tensor.TypeFloat32, "y")
 	})
+}
+
+func TestArgMaxOfAVector(t *testing.T) {
+	checkRewrite(t, line8, "ArgMax of a vector", func(s *sample) {
+		s.feed("x", s.random(pick(s, tensor.TypeFloat32, tensor.TypeInt32), 0, 3, s.between(1, 6)), 0)
+		s.Node(pick(s, "ArgMax", "ArgMin"), "x", "y", attr("axis", s.axis(1)), attr("keepdims", s.between(0, 1)), attr("select_last_index", s.between(0, 1)))
+		s.result(tensor.TypeInt64, "y")
+	})
+}
+
+func TestRangeOfMixedRanks(t *testing.T) {
+	checkRewrite(t, line8, "Range of scalars", func(s *sample) {
+		s.feed("limit", ints(s.between(0, 9)))
+		s.Init("one", tensor.Of([]int64{1})).Node("Range", "one limit one", "y")
+		s.result(tensor.TypeInt64, "y")
+	})
+}
+
+func TestModOfAConstantByData(t *testing.T) {
+	g := onnxtest.New().Input("x", tensor.TypeInt64, 2).Init("big", ints(1<<29)).Node("Mod", "big x", "y").Output("y", tensor.TypeInt64, 2)
+	assert.Zero(t, lower.Guard(g.Model(), line8).Model.OpCounts()["Mod"])
+	assert.Zero(t, mustLower(t, g.Model(), rtx17).OpCounts()["Mod"])
 }
