@@ -68,6 +68,7 @@ var typedTwins = map[string]struct {
 	"trt_engine_decryption_enable":          {"1", Options{EngineCache: EngineCacheOptions{Encrypt: true}}},
 	"trt_engine_decryption_lib_path":        {"x.so", Options{EngineCache: EngineCacheOptions{CipherLibrary: "x.so"}}},
 	"never_build":                           {"1", Options{NeverBuild: true}},
+	"build_in_background":                   {"1", Options{BuildInBackground: true}},
 	"build_in_child":                        {"1", Options{BuildInChild: true}},
 	"trt_timing_cache_enable":               {"0", Options{TimingCache: TimingCacheOptions{Mode: Off}}},
 	"trt_timing_cache_path":                 {"d", Options{TimingCache: TimingCacheOptions{Dir: "d"}}},
