@@ -46,6 +46,7 @@ var everyParser = byOperator(ruleSet{
 	"GRU LSTM RNN": {ignores("layout", 0), oneOf("direction", "bidirectional", "forward", "reverse"), when("TensorRT may give activation_alpha and activation_beta to the wrong activation", func(n node) bool {
 		return len(n.AttrFloats("activation_alpha"))+len(n.AttrFloats("activation_beta")) > 0
 	})},
+	"LSTM": {when("with clip, TensorRT clips the cell state too, where ONNX Runtime clips only the gates", func(n node) bool { return n.has("clip") })},
 	"Loop": {when("TensorRT gives the scan outputs of a loop that can stop early a fixed length", scansUnknownLength)},
 	"LpPool": {when(`TensorRT ignores the attribute "dilations"`, dilated), when("TensorRT pools over two or three axes", func(n node) bool {
 		axes := len(n.AttrInts("kernel_shape"))

@@ -108,6 +108,7 @@ func TestRefusedEverywhere(t *testing.T) {
 		{one("Resize", "x _ double", attr("nearest_mode", "round")), `"round"`},
 		{one("Resize", "x _ double", attr("mode", "linear"), attr("coordinate_transformation_mode", "tf_half_pixel_for_nn")), "half_pixel"},
 		{one("GlobalLpPool", "x", attr("p", 1)), "magnitudes"},
+		{one("LSTM", "x f f", attr("clip", 0.5)), "cell state"},
 		{one("LSTM", "x f f", attr("layout", 1)), `"layout"`},
 		{one("GRU", "x f f", attr("activation_alpha", []float32{2})), "activation_alpha"},
 		{loop("_ true", "Identity"), "scan outputs"},
