@@ -260,11 +260,16 @@ func (l *lane) free(cs *contexts) error {
 	return err
 }
 
-// close frees everything but the caller's stream and the engines.
-func (l *lane) close() (err error) {
+func (l *lane) freeAll() (err error) {
 	for i := range l.steps {
 		err = errors.Join(err, l.free(&l.steps[i]))
 	}
+	return err
+}
+
+// close frees everything but the caller's stream and the engines.
+func (l *lane) close() error {
+	err := l.freeAll()
 	if l.stream != l.options.Stream {
 		err = errors.Join(err, l.stream.Close())
 	}

@@ -183,11 +183,11 @@ func (l *lane) adopt(step int, e *engine) bool {
 	return true
 }
 
-// closePrepared frees the contexts that no lane has adopted.
+// closePrepared frees the contexts that no lane has adopted. Their streams are the lanes' own, and stay.
 func (e *engine) closePrepared() (err error) {
 	for l := range e.prepared.Range {
 		if standIn, ok := e.prepared.LoadAndDelete(l); ok {
-			err = errors.Join(err, standIn.(*lane).close())
+			err = errors.Join(err, standIn.(*lane).freeAll())
 		}
 	}
 	return err

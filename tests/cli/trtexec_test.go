@@ -239,7 +239,7 @@ func TestTrtexecNamesAllThatItRefuses(t *testing.T) {
 }
 
 func TestTrtexecKeepsAModelsChecks(t *testing.T) {
-	eachLine(t, func(t *testing.T, m *machine, line string) {
+	eachLine(t, func(t *testing.T, m *machine, _ string) {
 		m.write("host.onnx", onnxtest.New().Init("table", tensor.Of([]float32{10, 20}, 2)).Input("i", tensor.TypeInt32, 1).
 			Node("Gather", "table i", "y").Output("y", tensor.TypeFloat32, 1).Bytes())
 		// The fakes lack the operators of lowering's checks in the graph, so this model brings its own.

@@ -205,6 +205,22 @@ func TestBackgroundWidening(t *testing.T) {
 		widened.Store(true)
 		running.Wait()
 		assert.Equal(t, session.BackendTensorRT, doubledBy(t, s, 100, 0))
+
+		// A lane that was idle for the whole life of an engine still works.
+		twoLanes := func() {
+			for range 2 {
+				call := harness.Must(s.Prepare(t.Context(), map[string]tensor.Shape{"x": {2, 3}}))(t)
+				defer call.Release()
+				clear(harness.Must(call.Input("x"))(t))
+				assert.NoError(t, call.Run(t.Context()))
+			}
+		}
+		twoLanes()
+		for _, rows := range []int64{1000, 10000} {
+			doubledBy(t, s, rows, 0)
+			require.NoError(t, s.WaitForEngines(t.Context()))
+		}
+		twoLanes()
 	})
 }
 
