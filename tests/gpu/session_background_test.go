@@ -206,7 +206,7 @@ func TestBackgroundWidening(t *testing.T) {
 		running.Wait()
 		assert.Equal(t, session.BackendTensorRT, doubledBy(t, s, 100, 0))
 
-		// A lane that was idle for the whole life of an engine still works.
+		// A lane that was held for the whole life of an engine still works.
 		twoLanes := func() {
 			for range 2 {
 				call := harness.Must(s.Prepare(t.Context(), map[string]tensor.Shape{"x": {2, 3}}))(t)
@@ -215,11 +215,15 @@ func TestBackgroundWidening(t *testing.T) {
 				assert.NoError(t, call.Run(t.Context()))
 			}
 		}
-		twoLanes()
-		for _, rows := range []int64{1000, 10000} {
+		held := harness.Must(s.Prepare(t.Context(), map[string]tensor.Shape{"x": {2, 3}}))(t)
+		widen := func(rows int64) {
 			doubledBy(t, s, rows, 0)
-			require.NoError(t, s.WaitForEngines(t.Context()))
+			assert.NoError(t, s.WaitForEngines(t.Context()))
 		}
+		widen(300)
+		widen(1500)
+		held.Release()
+		widen(7000)
 		twoLanes()
 	})
 }
