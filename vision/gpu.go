@@ -15,7 +15,7 @@ import (
 // blockSize is the kernels' BLOCK.
 const blockSize = 256
 
-// gpu is a stream with the kernels and the memory for one batch at a time. The stream is idle between its methods.
+// gpu is a stream with the kernels and the memory for one batch at a time. The stream is idle between batches.
 type gpu struct {
 	stream *cuda.Stream
 	event  *cuda.Event
@@ -26,6 +26,8 @@ type gpu struct {
 	// What the host has for the GPU goes from staging to the same offset of scratch.
 	staging, scratch buffer
 	decoded          buffer
+	// selecting has the selections and their results. It is filled while staging may still be on its way.
+	selecting buffer
 
 	decoder   *nvjpeg.Decoder
 	noDecoder bool
@@ -37,9 +39,10 @@ type gpu struct {
 
 func newGPU(device cuda.Device) (_ *gpu, err error) {
 	g := &gpu{
-		staging: buffer{allocate: device.AllocatePinned},
-		scratch: buffer{allocate: device.Allocate},
-		decoded: buffer{allocate: device.Allocate},
+		staging:   buffer{allocate: device.AllocatePinned},
+		selecting: buffer{allocate: device.AllocatePinned},
+		scratch:   buffer{allocate: device.Allocate},
+		decoded:   buffer{allocate: device.Allocate},
 	}
 	defer func() {
 		if err != nil {
@@ -74,7 +77,7 @@ func (g *gpu) close() (err error) {
 		err = g.decoder.Close()
 	}
 	return errors.Join(err, g.tensors.close(), g.stream.Close(), g.event.Close(), g.module.Close(),
-		g.staging.Close(), g.scratch.Close(), g.decoded.Close())
+		g.staging.Close(), g.selecting.Close(), g.scratch.Close(), g.decoded.Close())
 }
 
 // launch runs a kernel with a thread for each of n elements, for each of the jobs at the start of scratch.

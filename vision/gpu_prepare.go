@@ -48,7 +48,8 @@ const (
 	rowsAtOnce = 1 << 12
 )
 
-// prepare writes rows of the input, of which those beyond the jobs are padding, and waits for that.
+// prepare writes rows of the input, of which those beyond the jobs are padding, and leaves the last of that
+// work queued, so that the model can be queued behind it. The caller must call [gpu.wait], even after an error.
 func (g *gpu) prepare(p *Preprocessor, dst *cuda.Tensor, jobs []*job, rows int) error {
 	size := jobs[0].placement.Input
 	g.shape = p.format.shape(rows, size)
@@ -68,9 +69,9 @@ func (g *gpu) prepare(p *Preprocessor, dst *cuda.Tensor, jobs []*job, rows int) 
 			}
 			part := jobs[min(first, len(jobs)):min(end, len(jobs))]
 			err := g.queuePart(p, memory.Pointer()+uintptr(first*p.format.rowBytes(size)), size, part, end-first)
-			err = errors.Join(err, g.stream.Synchronize())
-			clear(g.images)
-			clear(g.uploads)
+			if err == nil && end < rows {
+				err = g.wait() // The next part uses the same buffers.
+			}
 			if err != nil {
 				return err
 			}
@@ -78,6 +79,14 @@ func (g *gpu) prepare(p *Preprocessor, dst *cuda.Tensor, jobs []*job, rows int) 
 		}
 		return nil
 	})
+}
+
+// wait lets the queued work end, and lets go of the pictures that it read.
+func (g *gpu) wait() error {
+	err := g.stream.Synchronize()
+	clear(g.images)
+	clear(g.uploads)
+	return err
 }
 
 // queuePart queues the work for some rows, the first of which is at output.

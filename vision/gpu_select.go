@@ -35,9 +35,9 @@ func (g *gpu) choose(outputs []tensor.Tensor, jobs []*job, selections []selectio
 		}
 		var at offsets
 		at.take(jobsSize)
-		// The kernel writes its results straight to staging, and works in scratch.
+		// The kernel writes its results straight to the host, and works in scratch.
 		resultSize, workSize := summarySize+limit*candidateSize, count*(candidateSize+8)
-		if err := errors.Join(g.staging.reserve(int(at)+len(jobs)*resultSize), g.scratch.reserve(int(at)+len(jobs)*workSize)); err != nil {
+		if err := errors.Join(g.selecting.reserve(int(at)+len(jobs)*resultSize), g.scratch.reserve(int(at)+len(jobs)*workSize)); err != nil {
 			return err
 		}
 		onGPU := func(v view) kernelView {
@@ -45,11 +45,11 @@ func (g *gpu) choose(outputs []tensor.Tensor, jobs []*job, selections []selectio
 		}
 		for i, s := range selections {
 			work := g.scratch.address(int(at) + i*workSize)
-			hostView[kernelSelection](&g.staging, 0, len(jobs))[i] = kernelSelection{
-				onGPU(s.scores), onGPU(s.boxes), work, work + uint64(count*candidateSize), g.staging.address(int(at) + i*resultSize), s.query,
+			hostView[kernelSelection](&g.selecting, 0, len(jobs))[i] = kernelSelection{
+				onGPU(s.scores), onGPU(s.boxes), work, work + uint64(count*candidateSize), g.selecting.address(int(at) + i*resultSize), s.query,
 			}
 		}
-		err := errors.Join(g.send(0, jobsSize), g.launch(g.scoreCandidates, count, len(jobs)))
+		err := errors.Join(g.copy(g.scratch.Pointer(), g.selecting.Pointer(), jobsSize), g.launch(g.scoreCandidates, count, len(jobs)))
 		if err == nil {
 			err = g.launch(g.selectBest, 1, len(jobs))
 		}
@@ -58,8 +58,8 @@ func (g *gpu) choose(outputs []tensor.Tensor, jobs []*job, selections []selectio
 		}
 		for i, j := range jobs {
 			start := int(at) + i*resultSize
-			j.result.summary = hostView[summary](&g.staging, start, 1)[0]
-			j.result.kept = slices.Clone(hostView[candidate](&g.staging, start+summarySize, int(j.result.count)))
+			j.result.summary = hostView[summary](&g.selecting, start, 1)[0]
+			j.result.kept = slices.Clone(hostView[candidate](&g.selecting, start+summarySize, int(j.result.count)))
 		}
 		return nil
 	})

@@ -99,7 +99,7 @@ func (p *Preprocessor) Prepare(dst tensor.Tensor, pictures ...Picture) (tensor.T
 		return dst, err
 	}
 	defer p.gpus.put(g)
-	if err := g.prepare(p, device, jobs, len(jobs)); err != nil {
+	if err := errors.Join(g.prepare(p, device, jobs, len(jobs)), g.wait()); err != nil {
 		return dst, err
 	}
 	return dst, pictureError(jobs)

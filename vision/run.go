@@ -24,6 +24,7 @@ func (m *Model) runBatch(ctx context.Context, s *session.Session, jobs []*job, r
 			return err
 		}
 		defer p.gpus.put(g)
+		defer func() { err = errors.Join(err, g.wait()) }()
 		tensors, err := g.tensors.get(about.device, 1+len(about.outputs))
 		if err != nil {
 			return err
