@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
@@ -181,12 +182,20 @@ func (c *calls) isOnGPU(memory uintptr) bool {
 	return device[0] == gpu && int32(c.call(memoryInfoGetDeviceMemType, memory)) == ownMemory
 }
 
+// threadTables is held for reading while any session runs on the CUDA provider, and for writing while one is freed.
+// The provider keeps a table for each thread, with no lock, and a session that ends erases its entry from those of all
+// threads that it has used. Goroutines share threads, so another session may be using such a table just then.
+var threadTables sync.RWMutex
+
 // release frees an OrtSession, and then what p has made. A session that ends gives its pinned buffers back from a
 // callback on the stream. If that held the allocator's last reference it would call CUDA, which aborts the process there.
 func (p *provider) release(l *library, session uintptr) error {
 	err := p.stream.Synchronize()
-	defer native.PauseCaptures()() // Freeing a cuBLAS handle waits for the whole GPU.
+	// Freeing a cuBLAS handle waits for the whole GPU. The pause also keeps out a session that is being made, which uses a thread's table too.
+	defer native.PauseCaptures()()
+	threadTables.Lock()
 	l.call(releaseSession, session)
+	threadTables.Unlock()
 	err = cmp.Or(err, p.stream.Synchronize())
 	l.call(releaseAllocator, p.pinnedAllocator)
 	l.call(releaseAllocator, p.gpuAllocator)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/compile/precision/precisiontest"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/ort"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
@@ -268,5 +270,51 @@ func TestFallbackGPUKeepsTheChecks(t *testing.T) {
 				partitionCompare(t, s, path, c.good, 0)
 			})
 		}
+	})
+}
+
+// The provider has a table for each thread, which a session that ends changes from whichever thread it is on.
+func TestFallbackGPUSessionsEndWhileOthersRun(t *testing.T) {
+	providerEach(t, func(t *testing.T, _ *harness.Target) {
+		model := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Node("Identity", "x", "y").Output("y", tensor.TypeFloat32, 2).Model()
+		in := tensor.Map{"x": tensor.Of([]float32{1, 2}, 2)}
+		options := ort.Options{Stream: harness.Open(cuda.Device(0).NewStream())(t)}
+		runtime.LockOSThread() // Each session gets its entry in this thread's table, which each run uses.
+		defer runtime.UnlockOSThread()
+		running := harness.Open(options.NewSession(t.Context(), model))(t)
+		options.Stream = harness.Open(cuda.Device(0).NewStream())(t)
+		for range 10 {
+			var others []*ort.Session
+			for range 12 {
+				others = append(others, harness.Must(options.NewSession(t.Context(), model))(t))
+			}
+			var closed atomic.Bool
+			go func() {
+				defer closed.Store(true)
+				for _, s := range others {
+					assert.NoError(t, s.Close())
+				}
+			}()
+			for !closed.Load() {
+				out, err := running.Run(t.Context(), in)
+				assert.NoError(t, err)
+				assert.Equal(t, in["x"], out["y"])
+			}
+		}
+	})
+}
+
+func TestFallbackGPULeavesASmallNonZeroToTheCPU(t *testing.T) {
+	providerEach(t, func(t *testing.T, g *harness.Target) {
+		path := onnxtest.New().Input("x", tensor.TypeFloat32, "n").Node("Relu", "x", "a").Node("NonZero", "a", "at").
+			Node("Cast", "at", "y", onnxtest.Attr("to", int(tensor.TypeFloat32))).Output("y", tensor.TypeFloat32, 1, "m").File(t)
+		s := providerOpen(t, g, path, "NonZero")
+		cpuNodesAfter := func(n int64) []string {
+			partitionCompare(t, s, path, tensor.Map{"x": precisiontest.Random(1, 1, n)}, 0)
+			return s.Report().Partitions[1].CPUNodes
+		}
+		assert.Equal(t, []string{`"NonZero_1" (NonZero)`}, cpuNodesAfter(100))
+		assert.Empty(t, cpuNodesAfter(100_000))
+		assert.Empty(t, cpuNodesAfter(100))
 	})
 }
