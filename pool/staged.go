@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/trt"
 )
 
 // A session's call has host memory of a fixed size, which suits neither device tensors nor strings. A batch with
@@ -253,13 +255,12 @@ func withRows(all *cuda.Memory, row int64, from, to int, use func(*cuda.Memory) 
 	return errors.Join(use(part), part.Close())
 }
 
-// describeCopy names the caller's tensor of a failed copy. Unless CUDA has failed, that tensor is closed or too small.
+// describeCopy is [program.CopyError], but does not match trt.ErrClosed, which would say that the pool is closed.
 func describeCopy(name string, err error) error {
-	if _, ok := errors.AsType[*cuda.Error](err); ok || err == nil {
-		return err
+	if errors.Is(err, trt.ErrClosed) {
+		err = errors.New(err.Error())
 	}
-	// The cause is not wrapped: trt.ErrClosed would say that the pool is closed.
-	return invalid("%q: %v", name, err)
+	return program.CopyError(name, err)
 }
 
 // scatterStaged gives each request its results, and wakes its caller. Copies on the GPU are only queued, since a tensor's next use waits for them.

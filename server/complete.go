@@ -156,7 +156,7 @@ func (spec *modelSpec) inspect(ctx context.Context, log *slog.Logger, profiles [
 	report := s.Report()
 	spec.where = report.Where()
 	for _, p := range report.Partitions {
-		spec.onGPU = spec.onGPU || p.Backend == session.BackendTensorRT
+		spec.onGPU = spec.onGPU || p.Backend == session.BackendTensorRT || report.FallbackGPU
 		if p.Widens && o.Session.BuildInChild {
 			return fmt.Errorf("the engine for %s would have to be built while serving, as the range of a shape is unknown: "+
 				"give trt_profile_min_shapes, trt_profile_opt_shapes and trt_profile_max_shapes as parameters in config.pbtxt, or build in process", names(p.Inputs))

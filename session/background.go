@@ -65,20 +65,18 @@ func openInBackground(ctx context.Context, o *Options, source *compile.Source) (
 	if err != nil {
 		return nil, err
 	}
-	c := newCompiled(o, source)
-	c.partitions = describeSteps(p)
-	x, err := execute.New(ctx, p, nil, o.executeOptions(c.log))
+	s, err := openWithoutEngines(ctx, o, source, p)
 	if err != nil {
 		return nil, fmt.Errorf("build_in_background needs the fallback to run the whole model: %w", err)
 	}
 	if o.Allocator != nil {
 		o.Allocator, err = o.Allocator.Share()
 		if err != nil {
-			return nil, errors.Join(err, x.Close())
+			return nil, errors.Join(err, s.Close())
 		}
 	}
-	b := &background{handover: execute.NewHandover(x, options.Config.Profiles), allocator: o.Allocator, inChild: o.BuildInChild}
-	s := &Session{compiled: c, executor: x, metadata: source.Metadata(), background: b}
+	b := &background{handover: execute.NewHandover(s.executor, options.Config.Profiles), allocator: o.Allocator, inChild: o.BuildInChild}
+	s.metadata, s.background = source.Metadata(), b
 	b.handover.Start(ctx, func(ctx context.Context) (*execute.Executor, error) {
 		var permit buildPermit
 		defer permit.release()

@@ -179,3 +179,18 @@ func TestABackgroundBuildRefusesInOpenWhatItCan(t *testing.T) {
 		assert.ErrorContains(t, err, `"batch"`)
 	})
 }
+
+func TestBackgroundEnginesServeEveryShapeSoFar(t *testing.T) {
+	inBackground(t, abi.Line10, func(t *testing.T, o *session.Options) {
+		t.Setenv(fake.EnvBuildDelay, "200")
+		s := harness.Open(session.OpenBytes(t.Context(), sessionNegate().Bytes(), o))(t)
+		for n := range int64(40) {
+			negatedBy(t, s, 10+n)
+		}
+		negatedBy(t, s, 1000)
+		require.NoError(t, s.WaitForEngines(t.Context()))
+		for _, n := range []int64{10, 30, 49, 1000} {
+			assert.Equal(t, session.BackendTensorRT, negatedBy(t, s, n))
+		}
+	})
+}

@@ -111,14 +111,20 @@ func openOnFallback(ctx context.Context, o *Options, source *compile.Source, cau
 	if err != nil {
 		return nil, err
 	}
-	c := newCompiled(o, source)
-	c.partitions = describeSteps(p)
-	x, err := execute.New(ctx, p, nil, o.executeOptions(c.log))
+	s, err := openWithoutEngines(ctx, o, source, p)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nThe fallback failed too: %w", cause, err)
 	}
-	c.log.Warn("the whole model runs %s, on ONNX Runtime: %s", o.fallbackOptions().Place(), reason)
-	return &Session{compiled: c, executor: x}, nil
+	s.compiled.log.Warn("the whole model runs %s, on ONNX Runtime: %s", o.fallbackOptions().Place(), reason)
+	return s, nil
+}
+
+// openWithoutEngines loads a program that is wholly the fallback's. The session is valid only if there is no error.
+func openWithoutEngines(ctx context.Context, o *Options, source *compile.Source, p *program.Program) (*Session, error) {
+	c := newCompiled(o, source)
+	c.partitions = describeSteps(p)
+	x, err := execute.New(ctx, p, nil, o.executeOptions(c.log))
+	return &Session{compiled: c, executor: x}, err
 }
 
 // Available returns nil if TensorRT can run on this machine with the options'

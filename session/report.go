@@ -79,7 +79,7 @@ type Partition struct {
 	Backend Backend `json:"backend"`
 	// Provider is, for the fallback, ONNX Runtime's execution provider: "cpu" or "cuda".
 	Provider string `json:"provider,omitempty"`
-	// CPUNodes describes the nodes that "cuda" leaves to the CPU: those that it has no kernel for, and work on shapes.
+	// CPUNodes describes the nodes that "cuda" leaves to the CPU: those that it has no kernel for, work on shapes, and a small NonZero or Range.
 	CPUNodes []string `json:"cpu_nodes,omitempty"`
 	// Nodes leaves out constants. A plan has none.
 	Nodes   []Node        `json:"nodes,omitempty"`

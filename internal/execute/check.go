@@ -80,7 +80,7 @@ func (x *Executor) newChecks(p *program.Program) checks {
 func (c *Call) run(ctx context.Context, in, out tensor.Map) error {
 	err := c.checkOnHost(func(i int) tensor.Shape { return in[c.x.Inputs[i].Name].Shape() }, func(i int) (_ []byte, err error) {
 		name := c.x.Inputs[i].Name
-		if d := deviceTensor(in[name]); d != nil {
+		if d := program.DeviceTensor(in[name]); d != nil {
 			c.downloaded, err = download(name, d, c.downloaded)
 			return c.downloaded.Bytes(), err
 		}

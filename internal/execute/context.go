@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -16,6 +18,8 @@ type boundContext struct {
 	*trt.Bindings
 	context *trt.ExecutionContext
 	engine  *engine
+	// capturesItself says that TensorRT-RTX may capture a graph of its own in any run.
+	capturesItself bool
 
 	key    shapeKey
 	hasKey bool // the bindings have the shapes of key
@@ -61,7 +65,7 @@ func (b *boundContext) runOn(ctx context.Context, in, out tensor.Map) error {
 	}
 	for i := range e.outputs {
 		output := &e.outputs[i]
-		if d := deviceTensor(out[output.Name]); d != nil && e.givesDirectly(output) {
+		if d := program.DeviceTensor(out[output.Name]); d != nil && e.givesDirectly(output) {
 			b.useDeviceTensor(output.Name, d)
 		}
 	}
@@ -86,7 +90,7 @@ func (b *boundContext) useDeviceTensor(name string, t *cuda.Tensor) {
 func (b *boundContext) forgetDeviceTensors() { clear(b.onDevice) }
 
 func (b *boundContext) takeInput(input *trt.TensorBinding, t tensor.Tensor) (err error) {
-	d := deviceTensor(t)
+	d := program.DeviceTensor(t)
 	switch {
 	case d == nil:
 		return b.write(input.Info, t)
@@ -103,7 +107,7 @@ func (b *boundContext) takeInput(input *trt.TensorBinding, t tensor.Tensor) (err
 
 func (b *boundContext) giveOutput(output *trt.TensorBinding, out tensor.Map) (err error) {
 	t := out[output.Name]
-	d := deviceTensor(t)
+	d := program.DeviceTensor(t)
 	switch {
 	case d == nil:
 		t, err = b.read(output.Info, t)
@@ -118,7 +122,7 @@ func (b *boundContext) giveOutput(output *trt.TensorBinding, out tensor.Map) (er
 	if err != nil {
 		return err
 	}
-	return describeTransfer(output.Name, d.Upload(b.viaHost))
+	return program.CopyError(output.Name, d.Upload(b.viaHost))
 }
 
 // write fills an input, converting t from the declared type to the engine's.
@@ -155,6 +159,10 @@ func narrow(dst, src tensor.Tensor) error {
 
 // run runs the engine on the inputs as they are, and counts the run.
 func (b *boundContext) run(ctx context.Context) error {
+	if b.capturesItself {
+		native.BeginForeignCapture()
+		defer native.EndForeignCapture()
+	}
 	if err := b.RunWith(ctx, b.onDevice); err != nil {
 		return err
 	}

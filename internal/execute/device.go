@@ -7,6 +7,7 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -23,15 +24,9 @@ type onDevice struct {
 	mixed     tensor.Map
 }
 
-// deviceTensor returns the device tensor that t refers to, or nil.
-func deviceTensor(t tensor.Tensor) *cuda.Tensor {
-	d, _ := t.Device().(*cuda.Tensor)
-	return d
-}
-
 // validate is [tensor.Tensor.Validate] for a tensor that may be on the GPU.
 func (x *Executor) validate(t tensor.Tensor) error {
-	switch d := deviceTensor(t); {
+	switch d := program.DeviceTensor(t); {
 	case t.Device() == nil:
 		return t.Validate()
 	case d == nil || d.Shape() == nil:
@@ -53,13 +48,13 @@ func (c *Call) checkDeviceOutputs(out tensor.Map) error {
 		switch {
 		case !c.x.Outputs.Has(name):
 			err = fmt.Errorf("the model gives only %s", c.x.Outputs.Names())
-		case slices.Contains(c.deviceOutputs, deviceTensor(t)):
+		case slices.Contains(c.deviceOutputs, program.DeviceTensor(t)):
 			err = errors.New("another output was given the same device tensor")
 		}
 		if err != nil {
 			return fmt.Errorf("%w: output %q: %w", trt.ErrInput, name, err)
 		}
-		c.deviceOutputs = append(c.deviceOutputs, deviceTensor(t))
+		c.deviceOutputs = append(c.deviceOutputs, program.DeviceTensor(t))
 	}
 	return nil
 }
@@ -90,7 +85,7 @@ func (c *Call) hostInputs(s *step, in tensor.Map, all bool) (tensor.Map, error) 
 	copies, found := c.downloads[s.index], false
 	for i := range s.Inputs {
 		name := s.Inputs[i].Name
-		d := deviceTensor(in[name])
+		d := program.DeviceTensor(in[name])
 		if d == nil || !all && !s.varying[name] && !e.takesShapeTensor(name) {
 			continue
 		}
@@ -123,32 +118,21 @@ func (e *engine) takesShapeTensor(name string) bool {
 
 func download(name string, from *cuda.Tensor, into tensor.Tensor) (tensor.Tensor, error) {
 	t, err := from.DownloadInto(into)
-	return t, describeTransfer(name, err)
-}
-
-// describeTransfer names the tensor of a failed copy. Unless CUDA has failed, the tensor is at fault.
-func describeTransfer(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if _, ok := errors.AsType[*cuda.Error](err); ok {
-		return fmt.Errorf("%q: %w", name, err)
-	}
-	return fmt.Errorf("%w: %q: %w", trt.ErrInput, name, err)
+	return t, program.CopyError(name, err)
 }
 
 // store copies t to out[name], on the GPU if a device tensor is there, and otherwise in Go memory.
 func (c *Call) store(out tensor.Map, name string, t tensor.Tensor) (err error) {
-	from, to := deviceTensor(t), deviceTensor(out[name])
+	from, to := program.DeviceTensor(t), program.DeviceTensor(out[name])
 	switch {
 	case from == nil && to == nil:
 		copyInto(out, name, t)
 	case from == nil:
-		err = describeTransfer(name, to.Upload(t))
+		err = program.CopyError(name, to.Upload(t))
 	case to == nil:
 		out[name], err = download(name, from, out[name])
 	case from != to:
-		err = describeTransfer(name, c.copyOnDevice(to, from))
+		err = program.CopyError(name, c.copyOnDevice(to, from))
 	}
 	return err
 }
@@ -196,10 +180,10 @@ func (c *Call) placeOutputs(s *step, out tensor.Map) error {
 	results := c.results[s.index]
 	for i := range s.Outputs {
 		name := s.Outputs[i].Name
-		if d := deviceTensor(results[name]); d != nil && !slices.Contains(c.owned, d) {
+		if d := program.DeviceTensor(results[name]); d != nil && !slices.Contains(c.owned, d) {
 			delete(results, name)
 		}
-		wanted := deviceTensor(out[name])
+		wanted := program.DeviceTensor(out[name])
 		switch {
 		case s.onFallback() && !s.runsOnProvider():
 		case wanted != nil && results[name].Device() == nil && !c.mayBeInput(wanted):
@@ -216,7 +200,7 @@ func (c *Call) placeOutputs(s *step, out tensor.Map) error {
 func (c *Call) noteDeviceInputs(in tensor.Map) {
 	c.deviceInputs = c.deviceInputs[:0]
 	for _, t := range in {
-		if d := deviceTensor(t); d != nil {
+		if d := program.DeviceTensor(t); d != nil {
 			c.deviceInputs = append(c.deviceInputs, d)
 		}
 	}

@@ -83,7 +83,7 @@ func (s *step) openSession(ctx context.Context, into *atomic.Pointer[ort.Session
 
 // runsOnProvider reports whether the step's runs are the CUDA provider's.
 func (s *step) runsOnProvider() bool {
-	return s.onFallback() && s.divided.Load() == nil && s.fallback.Load().HasGPU()
+	return s.onFallback() && s.divided.Load() == nil && s.smallNodes.Load() == nil && s.fallback.Load().HasGPU()
 }
 
 // runOnFallback runs a step on ONNX Runtime.
@@ -92,6 +92,7 @@ func (c *Call) runOnFallback(ctx context.Context, s *step, in, out tensor.Map) e
 	if err != nil {
 		return err
 	}
+	s.staysSmall(s.Outputs, results)
 	for name, t := range results {
 		if _, reuse := out[name]; !reuse {
 			out[name] = t
@@ -105,14 +106,14 @@ func (c *Call) runOnFallback(ctx context.Context, s *step, in, out tensor.Map) e
 // fallbackResults returns a step's outputs, which may already be in the memory of those of out.
 func (c *Call) fallbackResults(ctx context.Context, s *step, in, out tensor.Map) (_ tensor.Map, err error) {
 	session, d := s.fallback.Load(), s.divided.Load()
-	if c.beyondLimits {
+	if c.beyondLimits || s.staysSmall(s.Inputs, in) {
 		session, d = s.exact.Load(), nil
 	}
 	switch {
 	case d != nil:
 		return s.runDivided(ctx, d, in, out)
 	case session.HasGPU():
-		return session.RunOnGPU(ctx, in, out)
+		return session.RunInto(ctx, in, out)
 	}
 	in, err = c.hostInputs(s, in, true)
 	if err != nil {

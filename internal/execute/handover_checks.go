@@ -55,7 +55,7 @@ func (h *Handover) checkRun(in tensor.Map) (err error) {
 			continue
 		}
 		values[name] = t
-		if d := deviceTensor(t); d != nil {
+		if d := program.DeviceTensor(t); d != nil {
 			values[name], err = download(name, d, tensor.Tensor{})
 		}
 		if err != nil {

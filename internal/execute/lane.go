@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -18,14 +19,13 @@ type lane struct {
 	options    *Options
 	background *background
 	graphs     trt.GraphMode
-	stream     *cuda.Stream // nil until the first context
+	stream     *cuda.Stream // nil if no engine can run
+	noStream   error        // why it could not be made
 	steps      []contexts
 	shared     *cuda.Memory // the scratch memory under Options.ShareMemory
 	call       *Call        // the state of the last run, for the next. It is nil while that run waits for a build
 	key        shapeKey
 
-	// firstStream is the stream that the lane was made with, or nil. Any goroutine may read it.
-	firstStream  *cuda.Stream
 	scratchBytes atomic.Int64
 }
 
@@ -43,10 +43,9 @@ type contexts struct {
 // waits for one. A context that cannot be made now is left to the run that needs it, which reports the failure.
 func (x *Executor) newLane() *lane {
 	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.options.Stream, steps: make([]contexts, len(x.steps))}
-	if l.stream == nil && x.options.Handover != nil {
-		l.stream, _ = x.options.Device.NewStream()
+	if l.stream == nil && x.options.Runtime != nil {
+		l.stream, l.noStream = x.options.Device.NewStream()
 	}
-	l.firstStream = l.stream
 	// Of several engines, it is enough that one can be captured.
 	if l.graphs == trt.GraphsRequired && x.engineSteps() > 1 {
 		l.graphs = trt.GraphsAuto
@@ -153,12 +152,9 @@ func (l *lane) general(cs *contexts, profile int) (*boundContext, error) {
 }
 
 // newContext returns a context that runs on the lane's stream, in its scratch memory.
-func (l *lane) newContext(cs *contexts, profile int) (_ *boundContext, err error) {
-	if l.stream == nil {
-		l.stream, err = l.options.Device.NewStream()
-		if err != nil {
-			return nil, err
-		}
+func (l *lane) newContext(cs *contexts, profile int) (*boundContext, error) {
+	if l.noStream != nil {
+		return nil, l.noStream
 	}
 	scratch, err := l.scratchFor(cs)
 	if err != nil {
@@ -167,9 +163,9 @@ func (l *lane) newContext(cs *contexts, profile int) (_ *boundContext, err error
 	return l.bindContext(cs.engine, profile, scratch)
 }
 
-// bindContext makes a context with its bindings. It changes nothing in a lane that has its stream, so any goroutine may call it.
+// bindContext makes a context with its bindings. It changes nothing in the lane, so any goroutine may call it.
 func (l *lane) bindContext(e *engine, profile int, scratch *cuda.Memory) (_ *boundContext, err error) {
-	b := &boundContext{engine: e}
+	b := &boundContext{engine: e, capturesItself: l.graphs != trt.GraphsOff && e.Library().Has(abi.FeatureOwnGraphs)}
 	b.context, err = e.NewExecutionContext(&trt.ContextOptions{Graphs: l.graphs, UserMemory: scratch != nil, RuntimeCache: e.runtimeCache})
 	if err != nil {
 		return nil, err

@@ -2,7 +2,6 @@ package execute
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -10,49 +9,70 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// Beyond these limits no further sample is kept. A later run of such shapes asks for its engine itself.
-const maxSamples, maxSampleBytes = 16, 64 << 20
-
-// samples are copies of the inputs of an interim executor's runs, one for each set of shapes. The successor runs them to
-// learn what to build for, which takes real data, since the shapes between partitions can depend on it.
+// samples are copies of the inputs of an interim executor's runs. The successor runs them to learn what to build for, which
+// takes real data, since the shapes between partitions can depend on it. A profile is a range, so only the extremes are kept.
 type samples struct {
 	mu      sync.Mutex
 	kept    []*sample // the largest first
-	bytes   int64
 	stopped bool
 }
 
 type sample struct {
-	key    string // the shapes, and the values of what may be shape tensors
 	inputs tensor.Map
 	bytes  int64
+	// numbers has each dimension, each value of what may be a shape tensor, and bytes.
+	numbers map[position]int64
 }
 
-// wants reports whether there is a use for a sample, and room for it. The caller holds s.mu.
-func (s *samples) wants(one *sample) bool {
-	hasRoom := len(s.kept) == 0 || len(s.kept) < maxSamples && s.bytes+one.bytes <= maxSampleBytes
-	return !s.stopped && hasRoom && !slices.ContainsFunc(s.kept, func(other *sample) bool { return other.key == one.key })
+// position is where a number of a sample comes from. The zero value stands for its bytes.
+type position struct {
+	input string
+	value bool
+	index int
+}
+
+// isExtreme reports whether one of the sample's numbers is below, or above, that of all other samples that are kept. The caller holds s.mu.
+func (s *samples) isExtreme(one *sample) bool {
+	for at, n := range one.numbers {
+		least, greatest := true, true
+		for _, other := range s.kept {
+			if m, ok := other.numbers[at]; ok && other != one {
+				least, greatest = least && n < m, greatest && n > m
+			}
+		}
+		if least || greatest {
+			return true
+		}
+	}
+	return false
 }
 
 // copyIfNew returns a copy of in, in Go memory, or nil if it would not be kept.
 func (s *samples) copyIfNew(inputs program.Signature, in tensor.Map) *sample {
-	one := &sample{inputs: tensor.Map{}}
+	one := &sample{inputs: tensor.Map{}, numbers: map[position]int64{}}
 	for _, info := range inputs {
 		t := in[info.Name]
 		size, _ := tensor.ByteSize(t.DataType(), t.Shape()) // The inputs have been checked.
-		one.key, one.bytes = one.key+fmt.Sprint(t.Shape()), one.bytes+size
+		one.bytes += size
+		for axis, n := range t.Shape() {
+			one.numbers[position{info.Name, false, axis}] = n
+		}
 		if mayBeShapeTensor(info) && t.Shape().Len() <= 8 {
-			one.key += string(t.Bytes())
+			values, _ := appendValues(nil, info.Name, t) // A device tensor gives none.
+			for i, n := range values {
+				one.numbers[position{info.Name, true, i}] = n
+			}
 		}
 	}
+	one.numbers[position{}] = one.bytes
 	s.mu.Lock()
-	wanted := s.wants(one)
+	wanted := !s.stopped && s.isExtreme(one)
 	s.mu.Unlock()
 	if !wanted {
 		return nil
 	}
 	for name, t := range in {
-		d := deviceTensor(t)
+		d := program.DeviceTensor(t)
 		if d == nil {
 			copyInto(one.inputs, name, t)
 			continue
@@ -66,14 +86,20 @@ func (s *samples) copyIfNew(inputs program.Signature, in tensor.Map) *sample {
 	return one
 }
 
-// add keeps the sample of a run that has succeeded. one may be nil.
+// add keeps the sample of a run that has succeeded, in place of those that it outdoes. one may be nil.
 func (s *samples) add(one *sample) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if one != nil && s.wants(one) {
-		s.kept, s.bytes = append(s.kept, one), s.bytes+one.bytes
-		slices.SortStableFunc(s.kept, func(a, b *sample) int { return cmp.Compare(b.bytes, a.bytes) })
+	if one == nil || s.stopped || !s.isExtreme(one) {
+		return
 	}
+	s.kept = append(s.kept, one)
+	for i := len(s.kept) - 1; i >= 0; i-- {
+		if !s.isExtreme(s.kept[i]) {
+			s.kept = slices.Delete(s.kept, i, i+1)
+		}
+	}
+	slices.SortStableFunc(s.kept, func(a, b *sample) int { return cmp.Compare(b.bytes, a.bytes) })
 }
 
 // largest returns the inputs of the largest sample, or nil.

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -270,7 +271,7 @@ func (s *State) Read() (values tensor.Map, err error) {
 			}
 		}
 		for _, t := range s.tensors {
-			if d := deviceTensor(t.now); d == nil {
+			if d := program.DeviceTensor(t.now); d == nil {
 				copyInto(values, t.Name, t.now)
 			} else {
 				values[t.Name], err = d.Download()
@@ -313,7 +314,7 @@ func (s *State) Close() error {
 	s.closed = true
 	err := s.stream.Close()
 	for _, t := range s.tensors {
-		err = errors.Join(err, deviceTensor(t.now).Close(), deviceTensor(t.next).Close())
+		err = errors.Join(err, program.DeviceTensor(t.now).Close(), program.DeviceTensor(t.next).Close())
 		t.now, t.next = tensor.Tensor{}, tensor.Tensor{}
 	}
 	return err

@@ -3,6 +3,7 @@ package execute
 import (
 	"errors"
 
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -29,7 +30,7 @@ func (s *State) moveToDevice(t *stateTensor) error {
 	value, spare := t.now, t.next
 	t.now, t.next = tensor.Tensor{}, tensor.Tensor{}
 	err := t.open(s.x)
-	now := deviceTensor(t.now)
+	now := program.DeviceTensor(t.now)
 	if err == nil && now != nil && !s.empty {
 		t.shape = append(t.shape[:0], value.Shape()...)
 		err = s.reserveBoth(t)
@@ -38,7 +39,7 @@ func (s *State) moveToDevice(t *stateTensor) error {
 		}
 	}
 	if err != nil || now == nil {
-		err = errors.Join(err, now.Close(), deviceTensor(t.next).Close())
+		err = errors.Join(err, now.Close(), program.DeviceTensor(t.next).Close())
 		t.now, t.next = value, spare
 	}
 	return err

@@ -59,7 +59,7 @@ func (t *stateTensor) open(x *Executor) error {
 
 // resize sets the shape of one of the buffers, whose contents are then unspecified.
 func (t *stateTensor) resize(buffer *tensor.Tensor, shape tensor.Shape) error {
-	if d := deviceTensor(*buffer); d != nil {
+	if d := program.DeviceTensor(*buffer); d != nil {
 		return d.Resize(t.DataType, shape...)
 	}
 	*buffer = buffer.Resize(t.DataType, shape)
@@ -138,7 +138,7 @@ func (s *State) checkStart(t *stateTensor) error {
 }
 
 func (s *State) zero(buffer tensor.Tensor) error {
-	d := deviceTensor(buffer)
+	d := program.DeviceTensor(buffer)
 	if d == nil || d.Shape().Len() == 0 {
 		clear(buffer.Bytes())
 		return nil
@@ -170,7 +170,7 @@ func (s *State) set(t *stateTensor, value tensor.Tensor) error {
 	if err := s.reserve(t, &t.next); err != nil {
 		return err
 	}
-	if d := deviceTensor(t.next); d != nil {
+	if d := program.DeviceTensor(t.next); d != nil {
 		return d.Upload(value)
 	}
 	copy(t.next.Bytes(), value.Bytes())
@@ -190,9 +190,9 @@ func (s *State) cut(t *stateTensor, n int64) error {
 	if err := s.reserve(t, &t.next); err != nil {
 		return err
 	}
-	if d := deviceTensor(t.next); d != nil {
+	if d := program.DeviceTensor(t.next); d != nil {
 		return s.write(d, func(to *cuda.Memory) error {
-			return deviceTensor(t.now).Read(s.stream, func(from *cuda.Memory) error {
+			return program.DeviceTensor(t.now).Read(s.stream, func(from *cuda.Memory) error {
 				return s.stream.CopyRows(to, width, from, pitch, width, rows)
 			})
 		})

@@ -57,7 +57,7 @@ func (s *step) stats() StepStats {
 	defer s.mu.Unlock()
 	stats := StepStats{
 		Inputs: s.Inputs, Outputs: s.Outputs, Widens: s.varying != nil && !s.onFallback(),
-		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns, CPUNodes: s.fallback.Load().CPUNodes(),
+		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns, CPUNodes: s.cpuNodes(),
 	}
 	stats.InterimRuns = s.interimRuns.Load()
 	if failure := s.buildFailure.Load(); failure != nil {

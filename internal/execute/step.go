@@ -26,6 +26,8 @@ type step struct {
 	// exact is for the runs that are beyond TensorRT's limits. On the CPU it is fallback.
 	exact           atomic.Pointer[ort.Session]
 	fallbackOptions ort.Options
+	// smallNodes describes the step's nodes for as long as exact runs them in place of the CUDA provider. See small.go.
+	smallNodes atomic.Pointer[[]string]
 	// buildFailure is set once the step has moved to the fallback for good.
 	buildFailure atomic.Pointer[error]
 	// divided runs such a step in the fallback's place, if only some of its nodes need to be there.
@@ -57,7 +59,10 @@ func (s *step) countFallbackRun() {
 
 func (x *Executor) loadStep(ctx context.Context, s *step, profiles []trt.Profile) error {
 	if s.Backend == program.Fallback {
-		return s.openFallback(ctx)
+		if err := s.openFallback(ctx); err != nil {
+			return err
+		}
+		return s.startOnCPU(ctx)
 	}
 	varying, err := x.compiler.Load(ctx, s.index, x.loader(s))
 	switch {

@@ -151,10 +151,7 @@ func (x *Executor) prepareContexts(s *step, e *engine) {
 		return
 	}
 	for _, l := range x.lanes.snapshot() {
-		if l.firstStream == nil {
-			continue
-		}
-		standIn := &lane{options: l.options, background: l.background, graphs: l.graphs, stream: l.firstStream, steps: make([]contexts, len(x.steps))}
+		standIn := &lane{options: l.options, background: l.background, graphs: l.graphs, stream: l.stream, noStream: l.noStream, steps: make([]contexts, len(x.steps))}
 		cs := standIn.use(s.index, e)
 		for profile := range cs.general {
 			_, _ = standIn.general(cs, profile)

@@ -63,6 +63,13 @@ func PauseCaptures() (resume func()) {
 	}
 }
 
+// BeginForeignCapture waits for any pause to end, and holds back the next until [EndForeignCapture].
+// It is for a call in which another library may capture a graph.
+func BeginForeignCapture() { captures.RLock() }
+
+// EndForeignCapture ends what [BeginForeignCapture] began.
+func EndForeignCapture() { captures.RUnlock() }
+
 // CapturesPaused reports whether a capture would have to wait.
 func CapturesPaused() bool { return pauses.Load() > 0 }
 

@@ -3,14 +3,13 @@ package ort
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/native"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
-	"github.com/puretrt/puretrt/trt"
 )
 
 const (
@@ -36,23 +35,8 @@ type deviceInput struct {
 	names []string
 }
 
-func deviceTensor(t tensor.Tensor) *cuda.Tensor {
-	d, _ := t.Device().(*cuda.Tensor)
-	return d
-}
-
-// RunOnGPU is Run for a session with the CUDA provider. Inputs may be device tensors. An output that the GPU
-// computes goes to the tensor of its name in into, on the GPU or in Go memory, if there is one.
-// If every tensor is on the GPU, and every node, it mostly returns once the work is queued.
-func (s *Session) RunOnGPU(ctx context.Context, inputs, into tensor.Map) (outputs tensor.Map, err error) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.handle == 0 {
-		return nil, errClosed
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
+// runOnGPU is [Session.RunInto] on the CUDA provider.
+func (s *Session) runOnGPU(ctx context.Context, inputs, into tensor.Map) (outputs tensor.Map, err error) {
 	select {
 	case s.gpu.lock <- struct{}{}:
 		defer func() { <-s.gpu.lock }()
@@ -106,7 +90,7 @@ func (r *gpuRun) run(ctx context.Context, inputs, into tensor.Map) (tensor.Map, 
 func (r *gpuRun) bindHostInputs(inputs tensor.Map) (onDevice []deviceInput, err error) {
 	for _, name := range r.session.inputs {
 		t, ok := inputs[name]
-		d := deviceTensor(t)
+		d := program.DeviceTensor(t)
 		switch {
 		case !ok:
 			continue
@@ -121,7 +105,7 @@ func (r *gpuRun) bindHostInputs(inputs tensor.Map) (onDevice []deviceInput, err 
 			// ONNX Runtime's own copy would not wait for the work that writes the tensor.
 			t, err = d.Download()
 			if err != nil {
-				return nil, tensorError(name, err)
+				return nil, program.CopyError(name, err)
 			}
 		}
 		if err := t.Validate(); err != nil {
@@ -153,6 +137,8 @@ func (r *gpuRun) queue(ctx context.Context, onDevice []deviceInput) (err error) 
 		if r.runs%cleanUpEvery != 0 {
 			r.do(addRunConfigEntry, options, r.text("disable_synchronize_execution_providers"), r.text("1"))
 		}
+		threadTables.RLock()
+		defer threadTables.RUnlock()
 		r.do(runWithBinding, r.session.handle, options, r.binding)
 		return r.err
 	}
@@ -165,7 +151,7 @@ func (r *gpuRun) queue(ctx context.Context, onDevice []deviceInput) (err error) 
 		err = r.queue(ctx, onDevice[1:])
 		return nil
 	})
-	return cmp.Or(err, tensorError(in.names[0], failure))
+	return cmp.Or(err, program.CopyError(in.names[0], failure))
 }
 
 // deviceValue returns an OrtValue of a tensor's memory or, if that is not aligned, of a copy on the GPU.
@@ -219,7 +205,7 @@ func (r *gpuRun) takeOutput(name string, value uintptr, into tensor.Tensor) (ten
 	if err := cmp.Or(r.err, err); err != nil {
 		return into, fmt.Errorf("output %q: %w", name, err)
 	}
-	d := deviceTensor(into)
+	d := program.DeviceTensor(into)
 	if d == nil {
 		into = into.Resize(dataType, shape)
 		r.copy(pin(r.calls, into.Bytes()), data, size)
@@ -233,15 +219,5 @@ func (r *gpuRun) takeOutput(name string, value uintptr, into tensor.Tensor) (ten
 			return r.err
 		})
 	}
-	return into, tensorError(name, err)
-}
-
-// tensorError names the device tensor of a failure. Unless CUDA has failed, the tensor is at fault.
-func tensorError(name string, err error) error {
-	if _, ofCUDA := errors.AsType[*cuda.Error](err); ofCUDA {
-		return fmt.Errorf("%q: %w", name, err)
-	} else if err != nil {
-		return fmt.Errorf("%w: %q: %w", trt.ErrInput, name, err)
-	}
-	return nil
+	return into, program.CopyError(name, err)
 }

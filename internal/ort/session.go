@@ -132,9 +132,12 @@ func (l *library) createSession(ctx context.Context, model *onnx.Model, optimiza
 // the model does not declare are ignored, so one map can serve a chain of
 // models. Cancelling ctx stops the run at the next node, with ctx's error.
 func (s *Session) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error) {
-	if s.gpu != nil {
-		return s.RunOnGPU(ctx, inputs, nil)
-	}
+	return s.RunInto(ctx, inputs, nil)
+}
+
+// RunInto is Run. On the CUDA provider, inputs may be device tensors, and an output that the GPU computes goes to the
+// tensor of its name in into, if there is one. If every tensor is on the GPU, and every node, it mostly returns once the work is queued.
+func (s *Session) RunInto(ctx context.Context, inputs, into tensor.Map) (tensor.Map, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.handle == 0 {
@@ -142,6 +145,9 @@ func (s *Session) Run(ctx context.Context, inputs tensor.Map) (tensor.Map, error
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if s.gpu != nil {
+		return s.runOnGPU(ctx, inputs, into)
 	}
 	c := s.library.begin("run the model")
 	defer c.end()

@@ -245,6 +245,25 @@ func TestBackgroundWideningOfPartitions(t *testing.T) {
 	})
 }
 
+// The CUDA provider gives back the pinned buffers of NonMaxSuppression from a callback, once the move has ended its session.
+func TestBackgroundMoveFreesWhatKernelsLeave(t *testing.T) {
+	backgroundEach(t, func(t *testing.T, o *session.Options, gate *buildGate) {
+		o.Partition.ExcludeOps = []string{"NonMaxSuppression"}
+		model := onnxtest.New().Input("boxes", tensor.TypeFloat32, 1, 2, 4).Input("losses", tensor.TypeFloat32, 1, 1, 2).Init("most", tensor.Of([]int64{2}, 1)).
+			Node("Neg", "losses", "scores").Node("NonMaxSuppression", "boxes scores most", "y").Output("y", tensor.TypeInt64, "n", 3)
+		in := tensor.Map{"boxes": tensor.Of([]float32{0, 0, 1, 1, 2, 2, 3, 3}, 1, 2, 4), "losses": tensor.Of([]float32{-0.5, -0.9}, 1, 1, 2)}
+		s := sessionOf(t, model.Bytes(), o)
+		check := func() {
+			assert.Equal(t, []float64{0, 0, 1, 0, 0, 0}, harness.Floats(t, harness.Must(s.Run(t.Context(), in))(t)["y"]))
+		}
+		check()
+		gate.release()
+		require.NoError(t, s.WaitForEngines(t.Context()))
+		check()
+		assert.Len(t, s.Engines(), 1)
+	})
+}
+
 func TestBackgroundStateCarriesOn(t *testing.T) {
 	for name, axes := range map[string]string{"with profiles": "batch:1..2,new:1..2,past:0..8", "without": ""} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/puretrt/puretrt/server"
+	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tests/harness"
 )
 
@@ -37,6 +38,29 @@ func TestGPU(t *testing.T) {
 		}
 		assert.Positive(t, sentences.metric(t, `puretrt_gpu_memory_bytes{model="minilm",version="1"}`))
 	})
+}
+
+func TestFallbackOnTheGPU(t *testing.T) {
+	if _, err := session.FallbackGPUVersion(); err != nil || !harness.Real() {
+		t.Skip("SKIPPED: the CUDA provider needs a real GPU:", err)
+	}
+	dir := files{
+		"double/1/model.onnx": scale(2), "whole/1/model.onnx": scale(2), "e/config.pbtxt": ensemble(rowsOfTwo, "double x=x > y=a", "whole x=a > y=y"),
+		"whole/config.pbtxt": []byte(`parameters [{ key: "build_in_background" value { string_value: "0" } }, { key: "trt_op_types_to_exclude" value { string_value: "Mul" } }]`),
+	}.write(t, "")
+	settings := map[string]string{"trt_builder_optimization_level": "0", "trt_engine_cache_path": t.TempDir()}
+	p := onGPU(t, dir, server.Options{FallbackGPU: true, BuildInBackground: true, Settings: settings}).loaded(t)
+	const labels = `{model="double",version="1"}`
+	ask := func() { p.expect(t, 200, `"data":[12,4]`, "POST /v2/models/e/infer", rowJSON(3)) }
+	ask()
+	for p.metric(t, "puretrt_engines_building"+labels) > 0 {
+		ask()
+	}
+	before := p.metric(t, "puretrt_fallback_batches_total"+labels)
+	ask()
+	assert.Equal(t, before, p.metric(t, "puretrt_fallback_batches_total"+labels))
+	assert.Zero(t, p.metric(t, "puretrt_engines_failed"+labels))
+	p.expect(t, 200, "KIND_GPU", "GET /v2/models/whole/config", "")
 }
 
 func tritonClientOnGPU(t *testing.T) {
