@@ -96,7 +96,7 @@ func openRegular(path string) (*os.File, int64, error) {
 // openDependency finds and loads the library name, which the library at the path user needs.
 func openDependency(name, user string, near, pending []string) error {
 	e := &NotFoundError{What: fmt.Sprintf("%s, which %s needs,", name, user), Cure: dependencyCure(name)}
-	for _, dir := range searchDirsAfter(near) {
+	for dir := range searchDirsAfter(near) {
 		e.Tried = append(e.Tried, dir)
 		if path := filepath.Join(dir, name); usable(path) {
 			l, err := open(path, openOptions{pending: pending})

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -77,21 +78,21 @@ func searchDirs() []searchDir {
 	return all
 }
 
-// searchDirsAfter returns first, and then every other folder to search.
-func searchDirsAfter(first []string) []string {
-	var dirs []string
-	add := func(dir string) {
-		if !slices.Contains(dirs, dir) {
-			dirs = append(dirs, dir)
+// searchDirsAfter yields first, and then every other folder to search. Listing those
+// reads many folders, so that waits until the first ones have failed.
+func searchDirsAfter(first []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i, dir := range first {
+			if !slices.Contains(first[:i], dir) && !yield(dir) {
+				return
+			}
+		}
+		for _, p := range searchDirs() {
+			if !slices.Contains(first, p.dir) && !yield(p.dir) {
+				return
+			}
 		}
 	}
-	for _, dir := range first {
-		add(dir)
-	}
-	for _, p := range searchDirs() {
-		add(p.dir)
-	}
-	return dirs
 }
 
 func envList(name string) []string {

@@ -122,14 +122,14 @@ func (f File) findCompanion(stem string) (string, error) {
 	}
 	e := &NotFoundError{What: sharedlib.Prefix + stem + " for " + f.Path, Cure: cure(name)}
 	near := f.packageDirs()
-	for i, dir := range searchDirsAfter(near) {
+	for dir := range searchDirsAfter(near) {
 		e.Tried = append(e.Tried, dir)
 		path := bestMatch(dir, stem, version)
 		if path == "" {
 			continue
 		}
 		// A companion that lies beside another copy of TensorRT belongs to that copy.
-		if i < len(near) || !slices.ContainsFunc(scan(searchDir{dir: dir}, TensorRT), func(c candidate) bool {
+		if slices.Contains(near, dir) || !slices.ContainsFunc(scan(searchDir{dir: dir}, TensorRT), func(c candidate) bool {
 			return c.Line == f.Line && c.Flavor == f.Flavor
 		}) {
 			return path, nil
@@ -192,7 +192,7 @@ func (f File) provideResources(core *Library, version string) error {
 		What: fmt.Sprintf("%s*%s, which %s needs to build plans,", prefix, suffix, f.Path),
 		Cure: cure(f.Line),
 	}
-	for _, dir := range searchDirsAfter(f.packageDirs()) {
+	for dir := range searchDirsAfter(f.packageDirs()) {
 		e.Tried = append(e.Tried, dir)
 		var errs []error
 		found := false
