@@ -118,7 +118,8 @@ tasks:
     cmd:
       task: go-test
       vars:
-        ENV: CGO_ENABLED=1
+        # By default each process, children included, sleeps for a second as it exits.
+        ENV: CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
         FLAGS: -race -short
         ONLY: . ./server ./tests/server
         EXCEPT: "{{.OUTSIDE_SUITES}}|{{.GRAPH_PASSES}}|tests/formats"
@@ -222,7 +223,8 @@ tasks:
       failed=
       for module in {{.ONLY}}; do
         echo "== go test $module ({{.ENV}})"
-        packages=$(go -C "$module" list ./... | grep -vE '/({{.EXCEPT | default "-"}})(/|$)')
+        # In reverse order, the long suites under tests/ start early, and none is left to run alone at the end.
+        packages=$(go -C "$module" list ./... | grep -vE '/({{.EXCEPT | default "-"}})(/|$)' | sort -r)
         # go test's cache does not see files outside a module, which those under tests/ are about.
         uncached=; if [[ $module == ./tests/* ]]; then uncached=-count=1; fi
         (cd "$module" && {{.ENV}} {{q .TOOLS}}/bin/gotestsum -- $uncached -vet=off -timeout 20m {{.FLAGS}} {{.CLI_ARGS}} $packages) || failed="$failed $module"

@@ -6,9 +6,9 @@ require (
 	github.com/puretrt/puretrt v0.0.0
 	github.com/stretchr/testify v1.12.1
 	github.com/sugarme/tokenizer v0.3.0
-	golang.org/x/image v0.48.0
+	golang.org/x/image v0.46.0
 	golang.org/x/sync v0.25.0
-	golang.org/x/text v0.44.0
+	golang.org/x/text v0.42.0
 )
 
 require (

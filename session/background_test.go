@@ -104,7 +104,7 @@ func TestABackgroundBuildMovesOnlyTheNodesThatFail(t *testing.T) {
 
 func TestCloseEndsABackgroundBuild(t *testing.T) {
 	// Line 8 cannot stop a build, so there Close leaves it to end by itself.
-	for line, delay := range map[abi.Line]time.Duration{abi.Line10: time.Minute, abi.Line8: 4 * time.Second} {
+	for line, delay := range map[abi.Line]time.Duration{abi.Line10: 30 * time.Second, abi.Line8: 4 * time.Second} {
 		inBackground(t, line, func(t *testing.T, o *session.Options) {
 			before := native.Live()
 			fake.SetBuildDelay(delay)
@@ -122,7 +122,7 @@ func TestCloseEndsABackgroundBuild(t *testing.T) {
 			if line == abi.Line8 {
 				assert.Contains(t, s.Report().String(), "cannot stop this build")
 			}
-			assert.Eventually(t, func() bool { return maps.Equal(before, native.Live()) }, 30*time.Second, time.Millisecond)
+			assert.Eventually(t, func() bool { return maps.Equal(before, native.Live()) }, 15*time.Second, time.Millisecond)
 		})
 	}
 }

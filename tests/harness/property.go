@@ -32,6 +32,14 @@ func Race() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// NothingToRace skips under the race detector a test in which that has nothing to watch, and which is slow.
+func NothingToRace(t testing.TB, why string) {
+	t.Helper()
+	if Race() {
+		t.Skip("the plain run covers this:", why)
+	}
+}
+
 // CountsAllocations skips the test under the race detector, which makes sync.Pool drop items.
 func CountsAllocations(t testing.TB) {
 	t.Helper()

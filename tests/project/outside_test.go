@@ -35,7 +35,10 @@ func publish(t *testing.T) (commit string, env []string) {
 	return git("rev-parse", "HEAD"), append(env,
 		"GOPRIVATE=github.com/puretrt", "GONOPROXY=github.com/puretrt", "GOSUMDB=off",
 		"GOPROXY=file://"+downloaded+","+run(t, root, nil, "go", "env", "GOPROXY"),
-		"GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -buildvcs=false",
+		"GOMODCACHE="+t.TempDir(),
+		// Every module is compiled again at its new path, and that is faster with no inlining or debug information.
+		`GOFLAGS=-modcacherw -buildvcs=false -ldflags=-w `+
+			`'-gcflags=github.com/...=-N -l -dwarf=false' '-gcflags=google.golang.org/...=-N -l -dwarf=false' '-gcflags=golang.org/...=-N -l -dwarf=false'`,
 	)
 }
 

@@ -23,6 +23,7 @@ func needINT8(t *testing.T, lib *trt.Library) {
 }
 
 func TestRewritesBuild(t *testing.T) {
+	harness.NothingToRace(t, "it builds one graph after another")
 	eachRTXBuilder(t, func(t *testing.T, b rtxBuilder) {
 		for _, c := range precisiontest.Cases() {
 			model := c.Graph.Model()

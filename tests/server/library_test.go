@@ -258,7 +258,7 @@ func TestBuilderCrashFallsBack(t *testing.T) {
 	needFallback(t)
 	dir := t.TempDir()
 	m := mount(t, dir, server.Options{Poll: -1, Control: true, Fallback: true}, true)
-	t.Setenv(fake.EnvBuildDelay, "3000") // The search for a node behind the crash waits this long for each try.
+	t.Setenv(fake.EnvBuildDelay, "1500") // The search for a node behind the crash waits this long for each try.
 	files{"m/1/model.onnx": scale(54321), "m/config.pbtxt": []byte("instance_group { gpus: 0 }")}.write(t, dir)
 	loaded := make(chan error, 1)
 	go func() { loaded <- m.Load(t.Context(), "m") }()

@@ -237,6 +237,7 @@ func fakeOnly(t *testing.T) {
 func command(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	fakeOnly(t)
+	harness.NothingToRace(t, "the command is built without the detector")
 	cmd := exec.Command(harness.Must(buildCommand())(t), args...)
 	cmd.Env = append(withoutFake[:len(withoutFake):len(withoutFake)], "CUDA_VISIBLE_DEVICES=", "PURETRT_LINE=", "PURETRT_SERVER_TOKEN=")
 	return cmd

@@ -235,6 +235,21 @@ static long double element(const Operation *o, const Tensor *a, const Tensor *b,
   }
 }
 
+// float_rows is a short cut for the tests that move megabytes: Neg, or Add or Mul with one number for each row.
+static void float_rows(const Operation *o, const float *x, const Tensor *b, Tensor *y) {
+  float *out = (float *)y->data;
+  int64_t row = y->shape.d[y->shape.rank - 1];
+  for (int64_t start = 0, n = volume(&y->shape); start < n; start += row) {
+    float z = b ? ((const float *)b->data)[source(&b->shape, &y->shape, start)] : 0;
+    for (int64_t i = start; i < start + row; i++) out[i] = o->op == OP_NEG ? -x[i] : o->op == OP_ADD ? x[i] + z : x[i] * z;
+  }
+}
+
+static bool is_float_rows(const Operation *o, const Tensor *a, const Tensor *b, const Tensor *y) {
+  if (y->type != FLOAT || !y->shape.rank || volume(&a->shape) != volume(&y->shape)) return false;
+  return o->op == OP_NEG || ((o->op == OP_ADD || o->op == OP_MUL) && (!b->shape.rank || b->shape.d[b->shape.rank - 1] == 1));
+}
+
 static void compute(const Operation *o, const Tensor *a, const Tensor *b, const Tensor *c, Tensor *y) {
   int64_t n = volume(&y->shape);
   if (o->swap) {
@@ -266,6 +281,8 @@ static void compute(const Operation *o, const Tensor *a, const Tensor *b, const 
     }
     for (int64_t i = 0; i < n; i++) put(y->type, y->data, i, sums[i]);
     free(sums);
+  } else if (is_float_rows(o, a, b, y)) {
+    float_rows(o, (const float *)a->data, b, y);
   } else {
     for (int64_t i = 0; i < n; i++) put(y->type, y->data, i, element(o, a, b, &y->shape, i));
   }
