@@ -51,14 +51,7 @@ func (s *Server) authorizeCall(ctx context.Context) error {
 	if s.options.Token == "" {
 		return nil
 	}
-	return s.authorize(first(metadata.ValueFromIncomingContext(ctx, "authorization")))
-}
-
-func first(values []string) string {
-	if len(values) == 0 {
-		return ""
-	}
-	return values[0]
+	return s.authorize(metadata.ValueFromIncomingContext(ctx, "authorization"))
 }
 
 // receiving makes a generated handler read its request as ModelInfer does, up to limit bytes.

@@ -36,7 +36,7 @@ func (s *Server) Handler() http.Handler {
 	}
 	guarded := func(pattern string, f func(http.ResponseWriter, *http.Request) error) {
 		open(pattern, func(w http.ResponseWriter, r *http.Request) error {
-			if err := s.authorize(r.Header.Get("Authorization")); err != nil {
+			if err := s.authorize(r.Header["Authorization"]); err != nil {
 				return err
 			}
 			return f(w, r)
@@ -53,12 +53,7 @@ func (s *Server) Handler() http.Handler {
 		guarded("GET "+path+"/config", s.withVersion(func(w http.ResponseWriter, v *version) error {
 			return writeJSON(w, http.StatusOK, config.Plain(v.config))
 		}))
-		guarded("GET "+path+"/ready", s.withVersion(func(w http.ResponseWriter, v *version) error {
-			if err := s.Err(); err != nil {
-				return err
-			}
-			return writeJSON(w, http.StatusOK, map[string]any{"name": v.model.name, "ready": true})
-		}))
+		guarded("GET "+path+"/ready", s.serveModelReady)
 		guarded("POST "+path+"/infer", s.serveInfer)
 		guarded("GET "+path+"/stats", s.serveStatistics)
 	}
@@ -262,6 +257,13 @@ func (x *exchange) decodeHTTP(v *version, jsonSize string, limit int64) error {
 		return x.request.DecodeRaw(v.inputs, v.maxBatchSize > 0, x.body, limit)
 	}
 	return x.request.DecodeJSON(x.body[:split], x.body[split:], limit)
+}
+
+func (s *Server) serveModelReady(w http.ResponseWriter, r *http.Request) error {
+	if err := s.modelReady(r.PathValue("name"), r.PathValue("version")); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, map[string]any{"name": r.PathValue("name"), "ready": true})
 }
 
 func (s *Server) serveStatistics(w http.ResponseWriter, r *http.Request) error {

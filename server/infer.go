@@ -40,16 +40,6 @@ func (s *Server) infer(ctx context.Context, x *exchange) error {
 	}
 }
 
-// withDeadline calls f with a context that ends by the deadline. It allocates no timer if ctx ends sooner already.
-func withDeadline(ctx context.Context, deadline time.Time, f func(context.Context) error) error {
-	if present, ok := ctx.Deadline(); !ok || present.After(deadline) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline)
-		defer cancel()
-	}
-	return f(ctx)
-}
-
 // record counts and logs the end of an inference request. Unknown model names
 // share one label, so that a client cannot create any number of series.
 func (s *Server) record(name string, began time.Time, err error) {

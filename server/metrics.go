@@ -56,12 +56,12 @@ func newMetrics(s *Server) *metrics {
 		memory:       gauge("puretrt_gpu_memory_bytes", "GPU memory that TensorRT holds through the allocator.", "model", "version"),
 		inFlight:     gauge("puretrt_bytes_in_flight", "Memory that requests hold of the server's budget."),
 		live:         gauge("puretrt_live", "0 after a fatal CUDA error, and otherwise 1."),
+
+		building:        gauge("puretrt_engines_building", "1 while an engine is built in the background.", "model", "version"),
+		buildFailed:     gauge("puretrt_engines_failed", "1 once a build in the background has failed, so the fallback serves in its place.", "model", "version"),
+		fallbackBatches: gauge("puretrt_fallback_batches_total", "Batches that the fallback answered in the engines' place.", "model", "version"),
 	}
-	m.building = gauge("puretrt_engines_building", "1 while an engine is built in the background.", "model", "version")
-	m.buildFailed = gauge("puretrt_engines_failed", "1 once a build in the background has failed, so the fallback serves in its place.", "model", "version")
-	m.fallbackBatches = gauge("puretrt_fallback_batches_total", "Batches that the fallback answered in the engines' place.", "model", "version")
-	unnamed := prometheus.Labels{"model": ""}
-	m.unknown = modelMetrics{requests: m.requests.MustCurryWith(unnamed)}
+	m.unknown = modelMetrics{requests: m.requests.MustCurryWith(prometheus.Labels{"model": ""})}
 	return m
 }
 

@@ -19,13 +19,14 @@ var errReplaced = errors.New("the version has been replaced")
 // serve checks, runs and counts a request of a client or of an ensemble. Its time limit runs from arrived.
 func (v *version) serve(ctx context.Context, arrived time.Time, r *wire.Request, outputs tensor.Map) (timing pool.Timing, err error) {
 	began := time.Now()
-	err = withDeadline(ctx, arrived.Add(v.timeout), func(ctx context.Context) (err error) {
-		if err := v.checkRequest(r); err != nil {
-			return err
-		}
-		timing, err = v.run(ctx, r, outputs)
-		return err
-	})
+	// A context that ends sooner already needs no further timer.
+	deadline := arrived.Add(v.timeout)
+	if present, ok := ctx.Deadline(); !ok || present.After(deadline) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	timing, err = v.run(ctx, r, outputs)
 	if errors.Is(err, trt.ErrClosed) {
 		if now, _ := v.model.server.find(r.Model, r.Version); now != v {
 			return timing, errReplaced
@@ -39,6 +40,9 @@ func (v *version) serve(ctx context.Context, arrived time.Time, r *wire.Request,
 }
 
 func (v *version) run(ctx context.Context, r *wire.Request, outputs tensor.Map) (timing pool.Timing, err error) {
+	if err := v.checkRequest(r); err != nil {
+		return timing, err
+	}
 	inputs, err := v.reshapeInputs(r.Inputs)
 	if err != nil {
 		return timing, err

@@ -113,7 +113,7 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 	case inference.GRPCInferenceService_RepositoryModelLoad_FullMethodName, inference.GRPCInferenceService_RepositoryModelUnload_FullMethodName:
 		timeout += s.options.BuildTimeout
 	}
-	if err := s.authorize(first(info.Header["authorization"])); err != nil {
+	if err := s.authorize(info.Header["authorization"]); err != nil {
 		return ctx, grpcError(err)
 	}
 	return withTimeout(ctx, timeout), nil

@@ -201,12 +201,15 @@ func (s *Server) versions() (list []*version) {
 	return list
 }
 
-// authorize checks an Authorization header. It compares digests, so that its timing does not reveal even the token's length.
-func (s *Server) authorize(header string) error {
+// authorize checks the first Authorization header. It compares digests, so that its timing does not reveal even the token's length.
+func (s *Server) authorize(headers []string) error {
 	if s.options.Token == "" {
 		return nil
 	}
-	scheme, token, _ := strings.Cut(header, " ")
+	var scheme, token string
+	if len(headers) > 0 {
+		scheme, token, _ = strings.Cut(headers[0], " ")
+	}
 	sum := sha256.Sum256([]byte(token))
 	if subtle.ConstantTimeCompare(sum[:], s.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
 		return refuse(unauthenticated, `this server needs its token, as "Authorization: Bearer TOKEN"`)

@@ -38,12 +38,19 @@ func newCache() *cobra.Command {
 	return cmd
 }
 
-// open opens the cache. A folder that the user named must exist, or a mistyped one would pass verification.
-func (f *cacheFlags) open() (*session.Cache, error) {
-	if f.dir != "" && !exists(f.dir) {
-		return nil, fmt.Errorf("--dir %s: there is no such folder", f.dir)
+// withCache returns a subcommand's RunE, which opens the cache for it.
+func (f *cacheFlags) withCache(run func(*cobra.Command, *session.Cache) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		// A mistyped folder would pass verification.
+		if f.dir != "" && !exists(f.dir) {
+			return fmt.Errorf("--dir %s: there is no such folder", f.dir)
+		}
+		cache, err := session.OpenCache(f.dir)
+		if err != nil {
+			return err
+		}
+		return run(cmd, cache)
 	}
-	return session.OpenCache(f.dir)
 }
 
 func (f *cacheFlags) newList() *cobra.Command {
@@ -51,17 +58,13 @@ func (f *cacheFlags) newList() *cobra.Command {
 		Use:   "list",
 		Short: "List the entries, most recently used first",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cache, err := f.open()
-			if err != nil {
-				return err
-			}
+		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
 			entries, err := cache.List()
 			if err != nil {
 				return err
 			}
 			return f.printEntries(cmd.OutOrStdout(), cache, entries)
-		},
+		}),
 	}
 }
 
@@ -70,11 +73,7 @@ func (f *cacheFlags) newVerify() *cobra.Command {
 		Use:   "verify",
 		Short: "Check every entry's checksum, and fail if one is bad",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cache, err := f.open()
-			if err != nil {
-				return err
-			}
+		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
 			entries, err := cache.Verify(cmd.Context())
 			if err != nil {
 				return err
@@ -89,7 +88,7 @@ func (f *cacheFlags) newVerify() *cobra.Command {
 				err = fmt.Errorf("%s cannot be used: `puretrt cache prune` removes those that are damaged", count(bad, "entry", "entries"))
 			}
 			return errors.Join(f.printEntries(cmd.OutOrStdout(), cache, entries), err)
-		},
+		}),
 	}
 }
 
@@ -117,11 +116,7 @@ func (f *cacheFlags) newPrune() *cobra.Command {
 		Short:   "Remove damaged entries, and on request old ones",
 		Example: "  puretrt cache prune --older-than 30d --max-size 20GiB",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cache, err := f.open()
-			if err != nil {
-				return err
-			}
+		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
 			removed, err := cache.Prune(cmd.Context(), &opts)
 			if f.asJSON {
 				return errors.Join(printJSON(cmd.OutOrStdout(), removed), err)
@@ -138,7 +133,7 @@ func (f *cacheFlags) newPrune() *cobra.Command {
 			}
 			p.linef("%s %s, %s, from %s", verb, count(len(removed), "file", "files"), formatSize(total), cache.Dir())
 			return errors.Join(p.print(cmd.OutOrStdout()), err)
-		},
+		}),
 	}
 	cmd.Flags().Func("older-than", "remove entries not used for this `time`, such as 12h or 30d", func(text string) error {
 		age, err := parseQuantity(text, timeUnits, "12h or 30d")

@@ -191,8 +191,7 @@ func (f *compareFlags) generate(in tensor.Info, shape tensor.Shape) (tensor.Tens
 	if shape == nil || slices.Contains(shape, -1) && shape.Equal(in.Shape) {
 		return tensor.Tensor{}, "", fmt.Errorf("input %q is %s: give a file with --input, or a shape with --input-shapes", in.Name, describeTensor(in))
 	}
-	wide := in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64
-	if wide && in.Shape != nil && len(in.Shape) <= 1 && in.Shape.Len() == int64(len(shape)) && !shape.Equal(in.Shape) {
+	if measure.AreValues(in, shape) {
 		t, err := measure.ShapeValues(in, shape)
 		return t, "the values " + shape.String(), err
 	}

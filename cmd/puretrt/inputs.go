@@ -154,6 +154,11 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 	if stat, err := os.Stat(path); err == nil && stat.IsDir() && input == nil {
 		return r.readFolder(path)
 	}
+	return r.readFile(input, nil, path)
+}
+
+// readFile is read for a file. ifUnnamed, which may be nil, is the input of a file that holds no name.
+func (r *inputReader) readFile(input, ifUnnamed *tensor.Info, path string) error {
 	picture := false
 	data, err := files.ReadChecked(path, maxTensorFile, func(head []byte) error {
 		picture = r.pictures != nil && isPicture(path, head)
@@ -181,6 +186,9 @@ func (r *inputReader) read(input *tensor.Info, path string) error {
 	}
 	if err != nil {
 		return err
+	}
+	if input == nil && name == "" {
+		input = ifUnnamed
 	}
 	if input == nil {
 		input, err = r.choose(name)
@@ -213,10 +221,6 @@ func tensorFormat(path string, head []byte) string {
 }
 
 const maxTensorFile = 16 << 30
-
-func readTensorFile(path string) ([]byte, error) {
-	return files.ReadChecked(path, maxTensorFile, func(head []byte) error { return checkTensorFile(path, head) })
-}
 
 // checkTensorFile refuses images, text and the like, which would pass for raw data.
 func checkTensorFile(path string, head []byte) error {
@@ -282,6 +286,7 @@ func (r *inputReader) addArchive(input *tensor.Info, data []byte) error {
 }
 
 // readFolder reads one of ONNX's test_data_set folders, or a NAME.npy for each input, as run writes them.
+// The name in an input_N.pb says which input it is, and N only if there is no name.
 func (r *inputReader) readFolder(dir string) error {
 	before := len(r.tensors)
 	for i, input := range r.inputs {
@@ -291,7 +296,7 @@ func (r *inputReader) readFolder(dir string) error {
 			}
 		}
 		if path := filepath.Join(dir, numberedFile(i)); exists(path) {
-			if err := r.readNumbered(input, path); err != nil {
+			if err := r.readFile(nil, &input, path); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
 		}
@@ -300,26 +305,6 @@ func (r *inputReader) readFolder(dir string) error {
 		return fmt.Errorf("the folder has no input_0.pb, and no NAME.npy for an input: %s", r.names())
 	}
 	return nil
-}
-
-// readNumbered reads an input_N.pb. The name in the file says which input it is, and N only if there is no name.
-func (r *inputReader) readNumbered(positional tensor.Info, path string) error {
-	data, err := readTensorFile(path)
-	if err != nil {
-		return err
-	}
-	name, t, err := session.ParseTensorProto(data)
-	if err != nil {
-		return err
-	}
-	if name == "" {
-		return r.add(positional, t)
-	}
-	input, err := r.choose(name)
-	if err != nil {
-		return err
-	}
-	return r.add(*input, t)
 }
 
 // add records an input's tensor, after checking its type.

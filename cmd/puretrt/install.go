@@ -68,9 +68,6 @@ func addInstallFlags(cmd *cobra.Command, opts *install.Options) {
 
 // runInstaller shows the progress of work, which uses opts, and lists its packages with the word done.
 func runInstaller(cmd *cobra.Command, opts *install.Options, done string, work func() ([]install.Package, error)) error {
-	if opts.CUDA != 0 && opts.CUDA != 12 && opts.CUDA != 13 {
-		return usagef("--cuda is 12 or 13, not %d", opts.CUDA)
-	}
 	display := newProgress()
 	opts.Progress = installProgress(display)
 	var packages []install.Package

@@ -54,7 +54,7 @@ func execute(ctx context.Context, args []string) int {
 	root.SetArgs(args)
 	// Whatever fails before a subcommand starts is about flags or arguments.
 	started := false
-	markStart(root, &started)
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
@@ -70,19 +70,6 @@ func execute(ctx context.Context, args []string) int {
 		return 2
 	}
 	return 1
-}
-
-// markStart makes cmd and its subcommands set started when they begin to run.
-func markStart(cmd *cobra.Command, started *bool) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*started = true
-			return run(cmd, args)
-		}
-	}
-	for _, sub := range cmd.Commands() {
-		markStart(sub, started)
-	}
 }
 
 // usageError is a mistake in the command line, which gives exit status 2.

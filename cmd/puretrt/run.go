@@ -42,6 +42,10 @@ left out where the file holds names or the model has one input. A folder such as
 	cmd.Flags().StringVar(&f.dir, "output-dir", "", "the `folder` to write the outputs to (default: only summarize them)")
 	cmd.Flags().BoolVar(&f.report, "report", false, "also print the partitions, the settings and what the cache did")
 	f.session.register(cmd)
+	f.session.needsNoEngines = true
+	cmd.Flags().BoolFunc("build-in-background", "answer on the fallback, without waiting for a build", func(value string) error {
+		return f.session.set("build_in_background", value)
+	})
 	return cmd
 }
 
@@ -59,7 +63,6 @@ func (f *runFlags) run(cmd *cobra.Command, model string) (err error) {
 	}
 	display := newProgress()
 	defer display.close()
-	f.session.needsNoEngines = true
 	opts, err := f.session.options(display)
 	if err != nil {
 		return err

@@ -31,7 +31,6 @@ var keyFlags = []struct{ flag, key, usage string }{
 	{"version-compatible", "version_compatible", "build a plan that later releases of TensorRT run"},
 	{"allow-host-code", "allow_host_code", "load plans that carry CPU code, as version-compatible ones do"},
 	{"never-build", "never_build", "fail if the engine is not in the cache"},
-	{"build-in-background", "build_in_background", "have run answer on the fallback, without waiting for a build"},
 }
 
 var profileKeys = []string{"trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes"}

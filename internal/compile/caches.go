@@ -113,9 +113,7 @@ func (c *Compiler) openEngineCache() error {
 	}
 	store := newStore(o.Dir, dir)
 	store.OnWait = func(path string) { c.log.Info("waiting for another build of the engine", "path", path) }
-	if o.Cipher != nil {
-		store.Cipher = cache.FileCipher(o.Cipher.Encrypt, o.Cipher.Decrypt)
-	}
+	store.Cipher = o.Cipher
 	c.caches.engines = store
 	return nil
 }

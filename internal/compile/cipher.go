@@ -4,16 +4,14 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/puretrt/puretrt/internal/compile/cache"
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/sharedlib"
 	"github.com/puretrt/puretrt/loader"
 )
 
-// Cipher stores plans encrypted, and does its own file I/O. Encrypt is nil if it can only decrypt.
-type Cipher struct {
-	Encrypt func(path string, plan []byte) error
-	Decrypt func(path string) ([]byte, error)
-}
+// Cipher stores plans encrypted.
+type Cipher = cache.Cipher
 
 // OpenCipherLibrary loads a C library with ONNX Runtime's decrypt and encrypt functions.
 func OpenCipherLibrary(path string) (*Cipher, error) {

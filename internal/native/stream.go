@@ -34,7 +34,6 @@ var (
 // The values of cudaMemcpyKind.
 const (
 	CopyToDevice = 1
-	CopyToHost   = 2
 	CopyDefault  = 4
 )
 

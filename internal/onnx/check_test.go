@@ -161,6 +161,6 @@ func FuzzParse(f *testing.F) {
 		require.NoError(t, err)
 		require.NoError(t, again.Check())
 		require.Equal(t, m.Inputs(), again.Inputs())
-		require.Equal(t, digest(t, m), digest(t, again))
+		require.Equal(t, marshalled(t, m), marshalled(t, again))
 	})
 }

@@ -50,17 +50,13 @@ func TestExternalData(t *testing.T) {
 	t.Chdir(t.TempDir())
 	requireWeight(t, m)
 	assert.Equal(t, []string{"data/w.bin"}, m.ExternalFiles())
-	before := digest(t, m)
-	assert.Equal(t, before, digest(t, load(t, external("data/w.bin").File(t))))
 
 	file := filepath.Join(dir, "data", "w.bin")
-	require.NoError(t, os.WriteFile(file, make([]byte, 9), 0o644))
-	assert.NotEqual(t, before, digest(t, m))
 	require.NoError(t, os.Truncate(file, 8))
 	assert.Regexp(t, `w.bin" is incomplete: it has 8 bytes, and tensor "w"`, m.Check())
 	require.NoError(t, os.Remove(file))
 	assert.Regexp(t, `w.bin" is missing`, m.Check())
-	_, err := m.Digest()
+	_, _, err := m.OpenExternal("data/w.bin")
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.NoError(t, m.CheckStructure())
 

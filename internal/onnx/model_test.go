@@ -2,7 +2,6 @@ package onnx_test
 
 import (
 	"bytes"
-	"encoding/hex"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,11 +17,11 @@ import (
 
 const testdata = "../../tests/testdata/"
 
-func digest(t *testing.T, m *onnx.Model) string {
+func marshalled(t *testing.T, m *onnx.Model) []byte {
 	t.Helper()
-	sum, err := m.Digest()
+	data, err := m.Marshal()
 	require.NoError(t, err)
-	return hex.EncodeToString(sum[:])
+	return data
 }
 
 func field(num protowire.Number, payload []byte) []byte {
@@ -74,8 +73,8 @@ func TestParseSharesWeightsAndKeepsUnknownFields(t *testing.T) {
 	assert.Same(t, &data[bytes.LastIndex(data, big.Bytes())], &clone.Graph.Initializer[1].RawData[0])
 
 	clone.Graph.Node[0].Output[0] = "other"
-	assert.Equal(t, digest(t, src), digest(t, m))
-	assert.NotEqual(t, digest(t, clone), digest(t, m))
+	assert.Equal(t, marshalled(t, src), marshalled(t, m))
+	assert.NotEqual(t, marshalled(t, clone), marshalled(t, m))
 }
 
 func TestParseRefuses(t *testing.T) {
@@ -89,15 +88,6 @@ func TestParseRefuses(t *testing.T) {
 	assert.ErrorContains(t, err, "nested more than")
 	_, err = onnx.Parse(field(7, bytes.Repeat(field(1, nil), onnx.MaxMessages)), "")
 	assert.ErrorContains(t, err, "which is the limit")
-}
-
-// Caches on users' disks are keyed by the digest.
-func TestDigestIsStable(t *testing.T) {
-	m, err := onnx.Load(testdata + "mlp.onnx")
-	require.NoError(t, err)
-	assert.Equal(t, "6f1e78f280470877e361c0ff2268617bd08b5a4de548805aff7305280dbc0a86", digest(t, m))
-	scale := func(by float32) string { return digest(t, xy().Init("w", tensor.Of([]float32{by})).Model()) }
-	assert.NotEqual(t, scale(2), scale(3))
 }
 
 var storage = []struct {

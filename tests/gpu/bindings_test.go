@@ -3,6 +3,7 @@ package gpu_test
 import (
 	"context"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,7 +58,10 @@ func checkAffine(t require.TestingT, b *trt.Bindings, rows int64, seed int) {
 	x, y := affineData(rows, seed)
 	require.NoError(t, b.Write("x", tensor.Of(x, rows, 3)))
 	require.NoError(t, b.Run(context.Background()))
-	require.Equal(t, y, outputOf[float32](t, b, "y"), "%d rows, seed %d", rows, seed)
+	// require.Equal takes seconds over a million elements, under the race detector or an emulator.
+	if got := outputOf[float32](t, b, "y"); !slices.Equal(y, got) {
+		require.Equal(t, y, got, "%d rows, seed %d", rows, seed)
+	}
 }
 
 func TestBindingsRunTheMLP(t *testing.T) {

@@ -19,7 +19,6 @@ type Builder interface {
 	Supports(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (builder.Support, error)
 	// Parse needs m to stay as it is until the network is closed.
 	Parse(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (Network, error)
-	ParseFile(ctx context.Context, path string, o *builder.ParseOptions) (Network, error)
 	MergeTimingCache(ctx context.Context, cache *builder.TimingCache, other []byte) error
 	Close() error
 }
@@ -27,7 +26,6 @@ type Builder interface {
 // Network is a [builder.Network] with its builder. It is for one goroutine at a time.
 type Network interface {
 	Inputs() []builder.TensorInfo
-	Outputs() []builder.TensorInfo
 	Settings(ctx context.Context, cfg *builder.Config) (builder.Settings, error)
 	Build(ctx context.Context, cfg *builder.Config) (plan []byte, err error)
 	Close() error
@@ -57,14 +55,7 @@ func (l local) Parse(_ context.Context, m *onnx.Model, o *builder.ParseOptions) 
 	if err != nil {
 		return nil, err
 	}
-	return l.wrap(l.b.Parse(data, o))
-}
-
-func (l local) ParseFile(_ context.Context, path string, o *builder.ParseOptions) (Network, error) {
-	return l.wrap(l.b.ParseFile(path, o))
-}
-
-func (l local) wrap(n *builder.Network, err error) (Network, error) {
+	n, err := l.b.Parse(data, o)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ func roundTrip[T any](t *testing.T, message *T) *T {
 }
 
 func TestMessagesArriveExactly(t *testing.T) {
-	r := &request{Op: opBuild, Path: "caf\xe9", Data: []byte{}, Config: &builder.Config{
+	r := &request{Op: opBuild, Parse: &builder.ParseOptions{Dir: "caf\xe9"}, Data: []byte{}, Config: &builder.Config{
 		OptimizationLevel: new(0), Workspace: math.MaxInt64, DLA: &builder.DLA{}, Calibrator: &builder.Calibrator{},
 		Profiles:    []trt.Profile{{}, {"\xff": {Min: []int64{-1}, Opt: []int64{}}}},
 		Ranges:      map[string]float32{"a": float32(math.Inf(1)), "b": 0.1},

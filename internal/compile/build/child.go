@@ -181,20 +181,16 @@ func (c *child) exchange(ctx context.Context, doing string, r *request, b *build
 	return nil, nil, p.output.crash(p.cmd.ProcessState, doing)
 }
 
-// sendModel sends a request for the parser, with m as its model. If m is nil, r.Path names the model.
+// sendModel sends a request for the parser, with m as its model.
 func (c *child) sendModel(ctx context.Context, m *onnx.Model, r request) (_ *result, err error) {
-	if m != nil {
-		if len(c.missingPlugins) > 0 {
-			for n := range m.GetGraph().AllNodes() {
-				if slices.Contains(c.missingPlugins, n.GetOpType()) {
-					return nil, fmt.Errorf("build_in_child: the plugin %s is registered in this process only: name its library in trt_extra_plugin_lib_paths (Options.Plugins), or call plugin.Register before session.BuildMain", n.GetOpType())
-				}
-			}
+	for n := range m.GetGraph().AllNodes() {
+		if slices.Contains(c.missingPlugins, n.GetOpType()) {
+			return nil, fmt.Errorf("build_in_child: the plugin %s is registered in this process only: name its library in trt_extra_plugin_lib_paths (Options.Plugins), or call plugin.Register before session.BuildMain", n.GetOpType())
 		}
-		r.Data, err = m.Marshal()
-		if err != nil {
-			return nil, err
-		}
+	}
+	r.Data, err = m.Marshal()
+	if err != nil {
+		return nil, err
 	}
 	res, _, err := c.exchange(ctx, "parsing", &r, nil)
 	return res, err
@@ -212,11 +208,11 @@ func (c *child) Supports(ctx context.Context, m *onnx.Model, o *builder.ParseOpt
 }
 
 func (c *child) Parse(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (Network, error) {
-	return (&network{child: c, model: m, options: o}).open(ctx)
-}
-
-func (c *child) ParseFile(ctx context.Context, path string, o *builder.ParseOptions) (Network, error) {
-	return (&network{child: c, path: path, options: o}).open(ctx)
+	n := &network{child: c, model: m, options: o}
+	if err := n.do(ctx, func() error { return nil }); err != nil {
+		return nil, err
+	}
+	return n, nil
 }
 
 func (c *child) MergeTimingCache(ctx context.Context, cache *builder.TimingCache, other []byte) error {

@@ -18,19 +18,11 @@ var buildMu = make(lock, 1)
 // network is a model that a child has parsed. If that child ends, the next one parses it again.
 type network struct {
 	child   *child
-	model   *onnx.Model // nil for a file
-	path    string
+	model   *onnx.Model
 	options *builder.ParseOptions
 
 	in     *process // the process that parsed it
 	parsed *result
-}
-
-func (n *network) open(ctx context.Context) (Network, error) {
-	if err := n.do(ctx, func() error { return nil }); err != nil {
-		return nil, err
-	}
-	return n, nil
 }
 
 // do is child.do, and first parses the model if the current process has not.
@@ -38,7 +30,7 @@ func (n *network) do(ctx context.Context, fn func() error) error {
 	c := n.child
 	return c.do(ctx, func() error {
 		if p := c.process; n.in != p {
-			parsed, err := c.sendModel(ctx, n.model, request{Op: opParse, Path: n.path, Parse: n.options})
+			parsed, err := c.sendModel(ctx, n.model, request{Op: opParse, Parse: n.options})
 			if err != nil {
 				return err
 			}
@@ -48,8 +40,7 @@ func (n *network) do(ctx context.Context, fn func() error) error {
 	})
 }
 
-func (n *network) Inputs() []builder.TensorInfo  { return n.parsed.Inputs }
-func (n *network) Outputs() []builder.TensorInfo { return n.parsed.Outputs }
+func (n *network) Inputs() []builder.TensorInfo { return n.parsed.Inputs }
 
 func (n *network) Settings(ctx context.Context, cfg *builder.Config) (s builder.Settings, err error) {
 	err = n.do(ctx, func() error {

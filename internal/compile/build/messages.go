@@ -30,7 +30,6 @@ type request struct {
 	Setup *setup
 
 	Data    []byte // a model, or the timings to merge
-	Path    string // in place of a model's Data
 	Parse   *builder.ParseOptions
 	Network int
 	Config  *builder.Config
@@ -73,11 +72,11 @@ type result struct {
 	GPU     string
 	Plugins []trt.Plugin
 
-	Support         builder.Support
-	Network         int
-	Inputs, Outputs []builder.TensorInfo
-	Settings        builder.Settings
-	Timings, Table  []byte
+	Support        builder.Support
+	Network        int
+	Inputs         []builder.TensorInfo
+	Settings       builder.Settings
+	Timings, Table []byte
 
 	// PlanSize bytes follow the event, straight from TensorRT's memory.
 	PlanSize int64

@@ -43,7 +43,7 @@ func Main() {
 		}
 	}()
 	for r := range w.requests {
-		large := len(r.Data) > 16<<20 || r.Path != ""
+		large := len(r.Data) > 16<<20
 		w.serve(r)
 		r.Data = nil
 		if large {
@@ -138,19 +138,14 @@ func describeGPU(device cuda.Device) string {
 	return fmt.Sprintf("%s (sm%d%d, %d multiprocessors)", gpu.Name, gpu.Major, gpu.Minor, gpu.Multiprocessors)
 }
 
-func (w *worker) parse(r *request, res *result) (err error) {
-	var n *builder.Network
-	if r.Path != "" {
-		n, err = w.builder.ParseFile(r.Path, r.Parse)
-	} else {
-		n, err = w.builder.Parse(r.Data, r.Parse)
-	}
+func (w *worker) parse(r *request, res *result) error {
+	n, err := w.builder.Parse(r.Data, r.Parse)
 	if err != nil {
 		return err
 	}
 	w.lastID++
 	w.networks[w.lastID] = n
-	res.Network, res.Inputs, res.Outputs = w.lastID, n.Inputs(), n.Outputs()
+	res.Network, res.Inputs = w.lastID, n.Inputs()
 	return nil
 }
 

@@ -12,16 +12,12 @@ import (
 
 // Cipher encrypts cached plans. The .engine.encrypted file holds only the
 // cipher's output, as in ONNX Runtime. The header goes in a .meta file beside it.
+//
+// Its functions do their own file I/O, as ONNX Runtime's decryption libraries do. They get
+// the entry's final name, under its lock. Decrypt is required. With a nil Encrypt nothing is stored.
 type Cipher struct {
-	encrypt func(path string, plan []byte) error
-	decrypt func(path string) ([]byte, error)
-}
-
-// FileCipher returns a Cipher whose functions do their own file I/O, as ONNX
-// Runtime's decryption libraries do. They get the entry's final name, under its
-// lock. decrypt is required. With a nil encrypt nothing is stored.
-func FileCipher(encrypt func(path string, plan []byte) error, decrypt func(path string) ([]byte, error)) *Cipher {
-	return &Cipher{encrypt, decrypt}
+	Encrypt func(path string, plan []byte) error
+	Decrypt func(path string) ([]byte, error)
 }
 
 // read decrypts an entry. It checks the ciphertext first, to tell damage (a miss) from a wrong key (an error).
@@ -30,10 +26,10 @@ func (c *Cipher) read(path, digest string) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.decrypt == nil {
+	if c.Decrypt == nil {
 		return nil, fmt.Errorf("%w %s: there is no decrypt function", ErrDecrypt, path)
 	}
-	plan, err := c.decrypt(path)
+	plan, err := c.Decrypt(path)
 	if err == nil && checksumOf(plan) != h.plan {
 		err = errors.New("the result is not the plan that was stored")
 	}
@@ -70,7 +66,7 @@ func checksumFile(path string) (sum checksum, err error) {
 
 // write encrypts and stores a plan. The entry is marked as unfinished meanwhile, since encrypt need not be atomic.
 func (c *Cipher) write(path string, h *header, plan io.WriterTo) error {
-	if c.encrypt == nil {
+	if c.Encrypt == nil {
 		return ErrNoEncrypt
 	}
 	var buf bytes.Buffer
@@ -100,7 +96,7 @@ func (c *Cipher) encryptTo(path string, h *header, plan []byte) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return &WriteError{filepath.Dir(path), err}
 	}
-	if err := c.encrypt(path, plan); err != nil {
+	if err := c.Encrypt(path, plan); err != nil {
 		return fmt.Errorf("encrypting the engine to %s: %w", path, err)
 	}
 	sum, err := checksumFile(path)
@@ -114,8 +110,8 @@ func (c *Cipher) encryptTo(path string, h *header, plan []byte) error {
 	}
 	// A library that ignores a full disk reports success over half a file. Stored
 	// as intact, that would fail every later open.
-	if c.decrypt != nil {
-		back, err := c.decrypt(path)
+	if c.Decrypt != nil {
+		back, err := c.Decrypt(path)
 		defer clear(back)
 		if err != nil {
 			return fmt.Errorf("%w %s that was just written: %w", ErrDecrypt, path, err)

@@ -25,7 +25,7 @@ func xor(key byte) func([]byte) ([]byte, error) {
 func bytesCipher(encrypt, decrypt func([]byte) ([]byte, error)) *Cipher {
 	c := &Cipher{}
 	if encrypt != nil {
-		c.encrypt = func(path string, plan []byte) error {
+		c.Encrypt = func(path string, plan []byte) error {
 			data, err := encrypt(plan)
 			if err != nil {
 				return err
@@ -34,7 +34,7 @@ func bytesCipher(encrypt, decrypt func([]byte) ([]byte, error)) *Cipher {
 		}
 	}
 	if decrypt != nil {
-		c.decrypt = func(path string) ([]byte, error) {
+		c.Decrypt = func(path string) ([]byte, error) {
 			data, err := os.ReadFile(path)
 			if err != nil {
 				return nil, err
@@ -49,18 +49,19 @@ func xorBytes(key byte) *Cipher { return bytesCipher(xor(key), xor(key)) }
 
 // xorFile calls seen with each path that it is given.
 func xorFile(key byte, seen func(string)) *Cipher {
-	return FileCipher(func(path string, plan []byte) error {
+	return &Cipher{Encrypt: func(path string, plan []byte) error {
 		seen(path)
 		data, _ := xor(key)(plan)
 		return os.WriteFile(path, data, 0o644)
-	}, func(path string) ([]byte, error) {
+	}, Decrypt: func(path string) ([]byte, error) {
 		seen(path)
 		data, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
 		return xor(key)(data)
-	})
+	}}
+
 }
 
 func TestCipherForms(t *testing.T) {
@@ -100,7 +101,9 @@ func TestFailedDecryptIsAnErrorAndDamageIsAMiss(t *testing.T) {
 }
 
 func TestBadEncryptStoresNothing(t *testing.T) {
-	with := func(encrypt func(string, []byte) error) *Cipher { return FileCipher(encrypt, xorBytes(7).decrypt) }
+	with := func(encrypt func(string, []byte) error) *Cipher {
+		return &Cipher{Encrypt: encrypt, Decrypt: xorBytes(7).Decrypt}
+	}
 	for want, c := range map[string]*Cipher{
 		"no encrypt function": bytesCipher(nil, xor(7)),
 		"wrote nothing":       with(func(string, []byte) error { return nil }),

@@ -35,7 +35,7 @@ func (s *Store) Lock(ctx context.Context, key Key) (*Writer, error) {
 		return nil, errEmptyKey
 	}
 	l, err := lock(ctx, s.Path(key), s.OnWait)
-	storesNothing := s.Cipher != nil && s.Cipher.encrypt == nil
+	storesNothing := s.Cipher != nil && s.Cipher.Encrypt == nil
 	if err != nil && (!storesNothing || !errors.Is(err, errReadOnly)) {
 		return nil, err
 	}

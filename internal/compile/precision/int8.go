@@ -55,7 +55,6 @@ func (e *editor) quantize(ranges map[string]float32, stats *Stats) error {
 		return err
 	}
 	if e.opset < 13 {
-		stats.RaisedFrom = e.opset
 		return e.raiseOpset()
 	}
 	return nil

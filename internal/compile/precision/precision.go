@@ -77,8 +77,6 @@ type Stats struct {
 	// Unlisted counts the operands of such nodes that the table gives no
 	// range for, or a range of zero. Their nodes stay float.
 	Unlisted int
-	// RaisedFrom is the model's opset if INT8 raised it to 13, and otherwise 0.
-	RaisedFrom int64
 }
 
 // Kept is a node held in FP32.

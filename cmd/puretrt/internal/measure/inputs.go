@@ -63,6 +63,12 @@ func As(dt tensor.DataType, t tensor.Tensor) (tensor.Tensor, error) {
 	return converted, tensor.Convert(converted, t)
 }
 
+// AreValues reports whether the numbers given as an input's shape can only be the values of a shape tensor.
+func AreValues(in tensor.Info, numbers tensor.Shape) bool {
+	integers := in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64
+	return integers && in.Shape != nil && len(in.Shape) <= 1 && in.Shape.Len() == int64(len(numbers)) && !numbers.Equal(in.Shape)
+}
+
 // ShapeValues makes a shape tensor.
 func ShapeValues(in tensor.Info, values []int64) (tensor.Tensor, error) {
 	if in.Shape.Len() != int64(len(values)) {

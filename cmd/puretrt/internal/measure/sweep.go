@@ -100,13 +100,12 @@ func (b *bench) baseInput(in tensor.Info, files tensor.Map, tuned tensor.Shape) 
 	if !given {
 		shape = tuned
 	}
-	integers := in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64
 	switch {
 	case shape == nil && len(b.BenchOptions.Batches) > 0 && batched(in):
 		shape = append(tensor.Shape{1}, in.Shape[1:]...)
 	case shape == nil:
 		shape = in.Shape
-	case integers && len(in.Shape) <= 1 && in.Shape.Len() == int64(len(shape)) && !shape.Equal(in.Shape):
+	case AreValues(in, shape):
 		t, err = ShapeValues(in, shape)
 		return t, "the values " + shape.String(), shape, err
 	case in.Shape != nil && !slices.EqualFunc(in.Shape, shape, func(want, got int64) bool { return want < 0 || want == got }):
@@ -145,6 +144,5 @@ func takes(in trt.TensorBinding, t tensor.Tensor) bool {
 		wide, _ := As(tensor.TypeInt64, t)
 		numbers, _ = tensor.Data[int64](wide) // nil, and so refused, if either fails
 	}
-	atMost := func(a, b int64) bool { return a <= b }
-	return r == nil || slices.EqualFunc(r.Min, numbers, atMost) && slices.EqualFunc(numbers, r.Max, atMost)
+	return r == nil || r.Contains(numbers)
 }

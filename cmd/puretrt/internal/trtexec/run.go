@@ -17,6 +17,7 @@ import (
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/measure"
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/outputs"
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/compile"
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/trt"
@@ -151,14 +152,9 @@ func (j *job) checkFiles() error {
 		}
 		j.guard.Reads(path)
 	}
-	j.guard.Reads(j.given["onnx"], j.given["loadEngine"], j.given["calib"], j.given["leanDLLPath"])
+	j.guard.Reads(compile.SourceFiles(j.given["onnx"], "", "", false)...)
+	j.guard.Reads(j.given["loadEngine"], j.given["calib"], j.given["leanDLLPath"])
 	j.guard.Reads(slices.Concat(j.plugins, j.config.EmbedPlugins)...)
-	// The build says what is wrong with a model that does not load.
-	if model, err := onnx.Load(j.given["onnx"]); err == nil {
-		for _, location := range model.ExternalFiles() {
-			j.guard.Reads(filepath.Join(model.Dir, location))
-		}
-	}
 	for _, flag := range []string{"timingCacheFile", "saveEngine", "exportTimes", "exportProfile", "exportOutput", "exportLayerInfo"} {
 		if !j.has(flag) {
 			continue

@@ -246,7 +246,7 @@ static void float_rows(const Operation *o, const float *x, const Tensor *b, Tens
 }
 
 static bool is_float_rows(const Operation *o, const Tensor *a, const Tensor *b, const Tensor *y) {
-  if (y->type != FLOAT || !y->shape.rank || volume(&a->shape) != volume(&y->shape)) return false;
+  if (!a || y->type != FLOAT || !y->shape.rank || volume(&a->shape) != volume(&y->shape)) return false;
   return o->op == OP_NEG || ((o->op == OP_ADD || o->op == OP_MUL) && (!b->shape.rank || b->shape.d[b->shape.rank - 1] == 1));
 }
 
@@ -283,6 +283,8 @@ static void compute(const Operation *o, const Tensor *a, const Tensor *b, const 
     free(sums);
   } else if (is_float_rows(o, a, b, y)) {
     float_rows(o, (const float *)a->data, b, y);
+  } else if (is_float_rows(o, b, a, y)) {
+    float_rows(o, (const float *)b->data, a, y);
   } else {
     for (int64_t i = 0; i < n; i++) put(y->type, y->data, i, element(o, a, b, &y->shape, i));
   }
