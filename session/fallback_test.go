@@ -2,6 +2,7 @@ package session_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -61,4 +62,23 @@ func TestRunsGoOnWhileCapturesArePaused(t *testing.T) {
 		resume()
 		assert.Positive(t, captures())
 	})
+}
+
+// The CUDA provider pauses captures while it waits for the whole GPU, which would spoil one. RTX may capture in any run.
+func TestAPauseOfCapturesHoldsBackRTX(t *testing.T) {
+	for line, held := range map[abi.Line]bool{abi.LineRTX: true, abi.Line10: false} {
+		harness.On(t, line, func(t *testing.T, g *harness.Target) {
+			s := harness.Open(session.OpenBytes(t.Context(), sessionNegate().Bytes(), sessionCold(t, g.Lib)))(t)
+			require.NoError(t, sessionRunNegate(t.Context(), t, s, 2))
+			resume, done := native.PauseCaptures(), make(chan error, 1)
+			go func() { done <- sessionRunNegate(t.Context(), t, s, 2) }()
+			if held {
+				assert.Never(t, func() bool { return len(done) > 0 }, 50*time.Millisecond, time.Millisecond)
+				resume()
+			} else {
+				defer resume()
+			}
+			assert.NoError(t, <-done)
+		})
+	}
 }
