@@ -225,8 +225,8 @@ tasks:
         echo "== go test $module ({{.ENV}})"
         # In reverse order, the long suites under tests/ start early, and none is left to run alone at the end.
         packages=$(go -C "$module" list ./... | grep -vE '/({{.EXCEPT | default "-"}})(/|$)' | sort -r)
-        # go test's cache does not see files outside a module, which those under tests/ are about.
-        uncached=; if [[ $module == ./tests/* ]]; then uncached=-count=1; fi
+        # go test's cache does not see files outside a module, which the tests of tools and of those under tests/ read.
+        uncached=; if [[ $module == ./tests/* || $module == ./tools ]]; then uncached=-count=1; fi
         (cd "$module" && {{.ENV}} {{q .TOOLS}}/bin/gotestsum -- $uncached -vet=off -timeout 20m {{.FLAGS}} {{.CLI_ARGS}} $packages) || failed="$failed $module"
       done
       if [ -n "$failed" ]; then echo "Tests failed in:$failed" >&2; exit 1; fi

@@ -15,7 +15,6 @@ import (
 var (
 	builderCreateConfig = native.Method0[native.Ptr]("VBuilder", "createBuilderConfig")
 	builderBuild        = native.Method2[native.Ptr, native.Ptr, native.Ptr]("VBuilder", "buildSerializedNetwork")
-	networkSetName      = native.Method1[native.Void, string]("VNetworkDefinition", "setName")
 )
 
 // building is held during every build of the process that is not Parallel.

@@ -181,6 +181,7 @@ var (
 	networkUnmarkOutput                     = native.Method1[native.Void, native.Ptr]("VNetworkDefinition", "unmarkOutput")
 	networkAddPluginV2                      = native.Method3[native.Ptr, native.Ptr, int32, native.Ptr]("VNetworkDefinition", "addPluginV2")
 	networkAddSlice                         = native.Method4[native.Ptr, native.Ptr, native.Dims, native.Dims, native.Dims]("VNetworkDefinition", "addSlice")
+	networkSetName                          = native.Method1[native.Void, string]("VNetworkDefinition", "setName")
 	networkAddShape                         = native.Method1[native.Ptr, native.Ptr]("VNetworkDefinition", "addShape")
 	networkAddParametricReLU                = native.Method2[native.Ptr, native.Ptr, native.Ptr]("VNetworkDefinition", "addParametricReLU")
 	networkAddConvolutionNd                 = native.Method5[native.Ptr, native.Ptr, native.Int, native.Dims, native.Weights, native.Weights]("VNetworkDefinition", "addConvolutionNd")
