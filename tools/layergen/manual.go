@@ -14,8 +14,12 @@ Each method that defines a network in TensorRT's C++ API, and its counterpart in
 names in snake case. A layer's setters are fields of its options, and its getters are entries of ` + "`Layer.Settings`" + `.
 [Networks](networks.md) shows how they are used.
 
-"From" is the first supported release of each line that has NVIDIA's method. Where several methods share a counterpart, it calls
-the one that the loaded release has.
+Every release has these methods of ` + "`INetworkDefinition`" + `, whose counterpart has the same name without ` + "`add`" + `, as in ` + "`Network.Activation`" + `:
+
+%s
+
+The others follow. "From" is the first supported release of each line that has NVIDIA's method. Where several methods share a
+counterpart, it calls the one that the loaded release has.
 
 | NVIDIA | puretrt | From |
 |---|---|---|
@@ -23,7 +27,7 @@ the one that the loaded release has.
 
 // manual returns the table of names. It fails if an add method has no counterpart.
 func (t *tables) manual(s *source) ([]byte, error) {
-	var rows []string
+	var regular, rows []string
 	for _, m := range t.methods {
 		adds := strings.HasPrefix(m.name, "add")
 		changes := strings.HasPrefix(m.name, "set") || strings.Contains(m.name, "arkOutput")
@@ -44,6 +48,8 @@ func (t *tables) manual(s *source) ([]byte, error) {
 			callers = callers[i : i+1]
 		}
 		switch {
+		case len(callers) == 1 && callers[0] == "Network."+strings.TrimPrefix(m.name, "add") && slices.Equal(m.since, t.find(m.class, "addInput").since):
+			regular = append(regular, "`"+m.name+"`")
 		case callers != nil:
 			rows = append(rows, fmt.Sprintf("| `I%s::%s` | `%s` | %s |\n", m.class[1:], m.name, strings.Join(callers, "`, `"), strings.Join(m.since, ", ")))
 		case adds:
@@ -51,5 +57,10 @@ func (t *tables) manual(s *source) ([]byte, error) {
 		}
 	}
 	slices.Sort(rows)
-	return []byte(manualHead + strings.Join(rows, "")), nil
+	slices.Sort(regular)
+	var lines []string
+	for names := range slices.Chunk(regular, 7) {
+		lines = append(lines, strings.Join(names, ", "))
+	}
+	return []byte(fmt.Sprintf(manualHead, strings.Join(lines, ",\n")) + strings.Join(rows, "")), nil
 }
