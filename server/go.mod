@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/puretrt/puretrt v0.0.0
+	github.com/puretrt/puretrt v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/text v0.42.0
 	google.golang.org/grpc v1.85.0
@@ -28,4 +28,5 @@ require (
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1 // indirect
 )
 
+// An importer gets the root module too. The version above is the lowest there is, so that any commit meets it.
 replace github.com/puretrt/puretrt => ../

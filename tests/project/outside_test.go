@@ -74,6 +74,13 @@ func TestFromOutside(t *testing.T) {
 		})
 	}
 
+	t.Run("import server", func(t *testing.T) {
+		dir := t.TempDir()
+		run(t, dir, env, "go", "mod", "init", "example.invalid/app")
+		run(t, dir, env, "go", "get", module+"@"+commit, module+"/server@"+commit)
+		assert.Contains(t, run(t, dir, env, "go", "list", "-deps", module+"/server"), module+"/session")
+	})
+
 	t.Run("go install", func(t *testing.T) {
 		bin := t.TempDir()
 		run(t, bin, append(env, "GOBIN="+bin), "go", "install", module+"/cmd/puretrt@"+commit)
