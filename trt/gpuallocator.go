@@ -182,12 +182,8 @@ func leaseAllocator(engine, target *native.Handle) {
 }
 
 var (
-	gpuMalloc      = native.DeclareCUDA("cudaMalloc")
-	gpuFree        = native.DeclareCUDA("cudaFree")
 	gpuMallocAsync = native.DeclareCUDA("cudaMallocAsync")
 	gpuFreeAsync   = native.DeclareCUDA("cudaFreeAsync")
-	eventCreate    = native.DeclareCUDA("cudaEventCreateWithFlags")
-	eventDestroy   = native.DeclareCUDA("cudaEventDestroy")
 
 	errNoMemoryPools error = &cuda.Error{Code: 801}
 	errUnknownBlock        = fmt.Errorf("%w: TensorRT named a block that no allocator gave it", ErrAllocatorCUDA)
@@ -344,7 +340,7 @@ func (s *allocatorState) release(r request, b block) error {
 
 func (s *allocatorState) malloc(c *native.Call, r request, size uintptr) (base native.Ptr) {
 	if !r.async() || !s.inStreamOrder(c, r.stream, func() { base = gpuMallocAsync.Make(c, size, r.stream) }) {
-		base = gpuMalloc.Make(c, size)
+		base = native.Malloc.Make(c, size)
 	}
 	return base
 }
@@ -356,7 +352,7 @@ func (s *allocatorState) free(c *native.Call, r request, base native.Ptr) {
 		}
 		native.StreamSynchronize.Call(c, r.stream)
 	}
-	gpuFree.Call(c, base)
+	native.Free.Call(c, base)
 }
 
 // inStreamOrder makes a stream-ordered call. It returns false if the GPU or the CUDA runtime has no such calls.
@@ -385,7 +381,7 @@ func (s *allocatorState) recordEvent(c *native.Call, stream native.Ptr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lastEvents[stream] == 0 {
-		event := eventCreate.Make(c, disableTiming)
+		event := native.EventCreate.Make(c, disableTiming)
 		if c.Failed() {
 			return
 		}
@@ -399,7 +395,7 @@ func (s *allocatorState) freeAll() (err error) {
 	for _, event := range s.lastEvents {
 		err = errors.Join(err,
 			s.onGPU("wait for a stream", func(c *native.Call) { native.EventSynchronize.Call(c, event) }),
-			s.onGPU("free an event", func(c *native.Call) { eventDestroy.Call(c, event) }))
+			s.onGPU("free an event", func(c *native.Call) { native.EventDestroy.Call(c, event) }))
 	}
 	for address, b := range s.blocks {
 		err = errors.Join(err, s.release(newRequest(CallDeallocate, 0, 0, 0, address, 0), b))
