@@ -13,12 +13,11 @@ import (
 	"github.com/puretrt/puretrt/loader"
 )
 
-// The values of nvjpegBackend_t, nvjpegOutputFormat_t and the flags.
+// The values of nvjpegBackend_t and nvjpegOutputFormat_t.
 const (
 	backendDefault  = 0
 	backendHardware = 3
 	outputPlanarRGB = 3
-	strictBitstream = 1 << 2
 )
 
 // library is the functions of one copy of nvJPEG.
@@ -142,7 +141,8 @@ func call(c *native.Call, fn native.Ptr, args ...uintptr) {
 func (d *Decoder) create(b *backend, kind uintptr) error {
 	return d.do("start nvJPEG", func(c *native.Call) {
 		if b.handle == 0 {
-			call(c, d.lib.create, kind, 0, 0, strictBitstream, c.Result())
+			// NVJPEG_FLAGS_BITSTREAM_STRICT would add a tenth to the time, and misses damage that the caller has to look for anyway.
+			call(c, d.lib.create, kind, 0, 0, 0, c.Result())
 			b.handle = written(c)
 		}
 		call(c, d.lib.createState, b.handle, c.Result())
