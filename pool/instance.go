@@ -274,9 +274,12 @@ func (x *instance) gather(requests []*request, up *uploader) {
 		defer r.mu.Unlock()
 		for i, data := range x.inputs {
 			in, dst := &x.model.inputs[i], x.rows(data, x.starts[n], x.starts[n+1])
-			if r.left {
+			switch {
+			case r.left:
 				clear(dst)
-			} else {
+			case up != nil && len(dst) == len(r.inputs[i]):
+				copyNonTemporal(dst, r.inputs[i])
+			default:
 				copyRuns(dst, r.inputs[i], r.shapes[i], in.axis, in.pad)
 			}
 		}
