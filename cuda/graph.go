@@ -53,7 +53,7 @@ func (s *Stream) Launch(g *Graph) error {
 		}
 		err := s.sameDevice("graph", h)
 		if err == nil {
-			native.GraphLaunch.Call(c, h.Ptr, stream)
+			c.RunOn(native.HandleOf(s), []native.Step{native.GraphLaunch.Step(c, h.Ptr, stream)})
 		}
 		return err
 	}, h)

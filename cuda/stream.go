@@ -19,6 +19,9 @@ var (
 // Stream is a queue of work on one GPU, done in order. Its methods queue work and
 // return, except Synchronize and Close. It is safe for concurrent use, except
 // during [Stream.Capture].
+//
+// CUDA can lose a wait for an event that meets another thread's launch of a graph on the same stream. So Wait, Launch
+// and the runs of engines take turns on a stream. Other libraries must not make those calls on it at the same time.
 type Stream struct{ owned }
 
 // NewStream returns a non-blocking stream: one that does not wait for CUDA's default stream.
@@ -64,7 +67,7 @@ func newStream(scope *native.Scope, ptr native.Ptr, destroy func() error) *Strea
 	wait := destructor(scope, "a stream", native.StreamSynchronize, ptr)
 	s := &Stream{}
 	ref := weak.Make(s)
-	s.owned = native.Own(s, native.NewHandle("stream", ptr, scope, func() error {
+	s.owned = native.Own(s, native.NewStreamHandle(ptr, scope, func() error {
 		openStreamsMu.Lock()
 		if openStreams[ptr] == ref {
 			delete(openStreams, ptr)
@@ -164,8 +167,8 @@ func (s *Stream) Record(e *Event) error {
 // Wait makes later work wait for e, which may be on another GPU.
 func (s *Stream) Wait(e *Event) error {
 	h := native.HandleOf(e)
-	return s.queue("wait for an event", func(c *native.Call, stream native.Ptr) error {
-		native.StreamWaitEvent.Call(c, stream, h.Ptr, 0)
+	return s.queue("wait for an event", func(c *native.Call, _ native.Ptr) error {
+		native.WaitForEvent(c, native.HandleOf(s), h.Ptr)
 		return nil
 	}, h)
 }

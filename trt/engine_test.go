@@ -107,3 +107,19 @@ func TestRuntimeSettingsOfAContext(t *testing.T) {
 		}
 	})
 }
+
+type profilerFunc func()
+
+func (f profilerFunc) ReportLayer(string, time.Duration) { f() }
+
+func TestACallbackMayUseTheStreamOfItsRun(t *testing.T) {
+	harness.Each(t, func(t *testing.T, g *harness.Target) {
+		stream, event := harness.Open(cuda.Device(0).NewStream())(t), harness.Open(cuda.Device(0).NewEvent(nil))(t)
+		x := harness.Open(harness.Open(g.Runtime(t, nil).Load(negationPlan(t, g)))(t).NewExecutionContext(nil))(t)
+		b := harness.Open(trt.NewBindings(x, &trt.BindingsOptions{Stream: stream}))(t)
+		var waits []error
+		require.NoError(t, x.SetProfiler(profilerFunc(func() { waits = append(waits, stream.Wait(event)) })))
+		require.NoError(t, negate(t, b, 1))
+		assert.Equal(t, []error{nil}, waits)
+	})
+}

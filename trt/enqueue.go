@@ -71,7 +71,7 @@ func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOpt
 	if err := b.prepare(c, false, !o.SkipShapeInference); err != nil {
 		return err
 	}
-	if err := b.enqueue(c, stream.Ptr, capturing); err != nil {
+	if err := b.enqueue(c, stream, capturing); err != nil {
 		if !capturing {
 			b.abandon(stream)
 		}

@@ -70,7 +70,7 @@ func (b *bindings) replay(c *native.Call, in, out tensor.Map) error {
 		}
 	}
 	launch, wait := b.steps.replay[:1], b.steps.replay[1:]
-	if err := runSteps(c, launch); err != nil {
+	if err := runStepsOn(c, b.stream, launch); err != nil {
 		return err
 	}
 	b.graph.countReplay()

@@ -63,7 +63,7 @@ func (b *Bindings) Run(ctx context.Context) error {
 func (b *bindings) run(c *native.Call) error {
 	stream := b.stream.Ptr
 	if b.dependsOnData() {
-		if err := b.enqueue(c, stream, false); err != nil {
+		if err := b.enqueue(c, b.stream, false); err != nil {
 			return err
 		}
 		b.steps.spare = b.waiter.wait(c, b.waiter.raise(b.steps.spare[:0], stream), stream)
@@ -106,12 +106,20 @@ func (b *bindings) launch(c *native.Call, steps []native.Step) error {
 		var waits [2]native.Step
 		steps = steps[:len(steps)-len(b.waiter.wait(c, waits[:0], 0))]
 	}
-	return runSteps(c, steps)
+	return runStepsOn(c, b.stream, steps)
 }
 
 // runSteps also fails if TensorRT reports an error and yet returns true, as it does for some failed launches.
 func runSteps(c *native.Call, steps []native.Step) error {
 	if !c.Run(steps) || c.Failed() {
+		return c.Fail(nil)
+	}
+	return nil
+}
+
+// runStepsOn is runSteps for the enqueue or the graph of a run, on a stream that other goroutines may use too.
+func runStepsOn(c *native.Call, stream *native.Handle, steps []native.Step) error {
+	if !c.RunOn(stream, steps) || c.Failed() {
 		return c.Fail(nil)
 	}
 	return nil
@@ -194,7 +202,8 @@ func (b *bindings) move(c *native.Call, steps []native.Step, s *tensorState, str
 }
 
 // enqueue queues a whole run without a graph, and does not wait.
-func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) error {
+func (b *bindings) enqueue(c *native.Call, on *native.Handle, uploadAll bool) error {
+	stream := on.Ptr
 	for _, s := range b.tensors {
 		if s.dataDependent {
 			if err := b.prepareDataDependent(c, s); err != nil {
@@ -208,7 +217,7 @@ func (b *bindings) enqueue(c *native.Call, stream native.Ptr, uploadAll bool) er
 	if !uploadAll {
 		steps = b.afterUploads(c, steps, stream)
 	}
-	if err := runSteps(c, steps); err != nil {
+	if err := runStepsOn(c, on, steps); err != nil {
 		return err
 	}
 	b.steps.spare = b.steps.spare[:0]

@@ -27,6 +27,8 @@ type Call struct {
 	uncapturable   string // see Args.ForbidCapture
 	mark           uint64 // the scope's reportCount when the operation began
 
+	locked *streamLock // held during [Call.RunOn]
+
 	err   error // why a call could not be made
 	cause error // what a callback knows, should the operation fail
 	code  string

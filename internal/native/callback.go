@@ -225,6 +225,11 @@ func dispatch(e *event) {
 			slog.Error("puretrt: panic in a callback", "panic", r)
 		}
 	}()
+	// A callback, such as a plugin's Enqueue, may use the stream of the run.
+	if e.call != nil && e.call.locked != nil {
+		e.call.locked.Unlock()
+		defer e.call.locked.Lock()
+	}
 	if o, ok := objects.Load(e.handle); ok {
 		if fn := o.(*Object).methods[e.thunk]; fn != nil {
 			e.result = fn(Args{e})

@@ -130,7 +130,7 @@ func (t *DeviceTensor) Await(c *Call, stream *Handle, write bool) {
 	}
 	for _, e := range t.events {
 		if e.pending && e.stream != stream && (write || e.wrote) {
-			StreamWaitEvent.Call(c, stream.Ptr, e.event, 0)
+			WaitForEvent(c, stream, e.event)
 		}
 	}
 }
@@ -144,7 +144,7 @@ func (t *DeviceTensor) Mark(c *Call, stream *Handle, write bool) {
 	}
 	event := t.record(c, stream, write)
 	if t.Home != nil && t.Home.Ptr != stream.Ptr {
-		StreamWaitEvent.Call(c, t.Home.Ptr, event, 0)
+		WaitForEvent(c, t.Home, event)
 	}
 }
 

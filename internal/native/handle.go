@@ -19,6 +19,8 @@ type Handle struct {
 	Size int64
 	Host Ptr
 
+	streamLock *streamLock // nil unless it is a stream
+
 	kind    string
 	destroy func() error
 	refs    atomic.Int32

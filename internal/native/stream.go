@@ -13,7 +13,6 @@ import (
 var (
 	Malloc            = DeclareCUDA("cudaMalloc")
 	Free              = DeclareCUDA("cudaFree")
-	StreamWaitEvent   = DeclareCUDA("cudaStreamWaitEvent")
 	EventCreate       = DeclareCUDA("cudaEventCreateWithFlags")
 	EventDestroy      = DeclareCUDA("cudaEventDestroy")
 	EventQuery        = DeclareCUDA("cudaEventQuery")
@@ -26,6 +25,7 @@ var (
 	GraphLaunch       = DeclareCUDA("cudaGraphLaunch")
 	GraphExecDestroy  = DeclareCUDA("cudaGraphExecDestroy")
 
+	streamWaitEvent   = DeclareCUDA("cudaStreamWaitEvent")
 	streamIsCapturing = DeclareCUDA("cudaStreamIsCapturing")
 	pointerAttributes = DeclareCUDA("cudaPointerGetAttributes")
 	driverEntryPoint  = DeclareCUDA("cudaGetDriverEntryPointByVersion")

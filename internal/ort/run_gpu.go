@@ -137,9 +137,11 @@ func (r *gpuRun) queue(ctx context.Context, onDevice []deviceInput) (err error) 
 		if r.runs%cleanUpEvery != 0 {
 			r.do(addRunConfigEntry, options, r.text("disable_synchronize_execution_providers"), r.text("1"))
 		}
-		threadTables.RLock()
-		defer threadTables.RUnlock()
-		r.do(runWithBinding, r.session.handle, options, r.binding)
+		native.HandleOf(r.stream).WithoutLaunches(func() {
+			threadTables.RLock()
+			defer threadTables.RUnlock()
+			r.do(runWithBinding, r.session.handle, options, r.binding)
+		})
 		return r.err
 	}
 	in := onDevice[0]

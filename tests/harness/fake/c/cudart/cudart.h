@@ -9,6 +9,9 @@ extern _Thread_local int cudart_last_error;
 // cudart_module_function gives the driver function of that name in module.c, or null.
 void *cudart_module_function(const char *name);
 
+// cudart_launching is the stream on which a graph is being launched, if there is one.
+extern void *_Atomic cudart_launching;
+
 static inline int cudart_finish(int rc) {
   pthread_mutex_unlock(&fk_lock);
   if (rc && rc != NOT_READY) cudart_last_error = rc;

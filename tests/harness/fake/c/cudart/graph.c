@@ -84,6 +84,8 @@ static int instantiate(Graph **out, Graph *g) {
   return update(exec, g);
 }
 
+void *_Atomic cudart_launching;
+
 static int launch(Graph *exec, void *handle) {
   Stream *s;
   TRY(fk_stream("cudaGraphLaunch", handle, &s));
@@ -123,6 +125,11 @@ int cudaThreadExchangeStreamCaptureMode(int *mode) { QUERY(exchange_mode(mode));
 int cudaGraphInstantiateWithFlags(Graph **out, Graph *g, unsigned long long flags) { CALL(flags > 15 ? INVALID_VALUE : instantiate(out, g)); }
 int cudaGraphExecUpdate(Graph *exec, Graph *g) { CALL(update(exec, g)); }
 int cudaGraphUpload(Graph *exec) { CALL(fk_usable(__func__, (Tracked *)exec) ? OK : INVALID_VALUE); }
-int cudaGraphLaunch(Graph *exec, void *stream) { CALL(launch(exec, stream)); }
+int cudaGraphLaunch(Graph *exec, void *stream) {
+  cudart_launching = stream;
+  BEGIN(fk.sticky);
+  cudart_launching = NULL;
+  return cudart_finish(failure ? failure : launch(exec, stream));
+}
 int cudaGraphDestroy(Graph *g) { ALWAYS(destroy(__func__, g)); }
 int cudaGraphExecDestroy(Graph *exec) { ALWAYS(destroy(__func__, exec)); }

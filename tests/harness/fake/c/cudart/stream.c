@@ -63,6 +63,7 @@ static void drop_wait(Work *w) { fk_work_drop(&((Wait *)w)->mark->work); }
 static int stream_wait(void *handle, Event *e) {
   Stream *s;
   TRY(fk_stream("cudaStreamWaitEvent", handle, &s));
+  if (handle && handle == cudart_launching) fk_violation("cudaStreamWaitEvent while another thread launches a graph on the stream, which can lose the wait");
   // The event may be another device's.
   if (!e || (!e->t.live && !fk_usable("cudaStreamWaitEvent", &e->t))) return INVALID_HANDLE;
   if (e->capture) {
