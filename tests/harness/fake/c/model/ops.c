@@ -123,6 +123,12 @@ static const char *shape_of(const Operation *o, const Tensor *a, const Tensor *b
       s->d[i] = i != axis ? (m < 0 ? n : m) : m < 0 || n < 0 ? -1 : m + n;
     }
     return NULL;
+  case OP_ISNAN:
+    y->type = BOOL;
+    return NULL;
+  case OP_WHERE:
+    y->type = b->type;
+    return broadcast(&a->shape, &b->shape, &other) && broadcast(&other, &c->shape, s) ? NULL : "the dimensions are not conformable for broadcasting";
   case OP_CAST:
     y->type = o->to;
     return NULL;
@@ -231,6 +237,7 @@ static long double element(const Operation *o, const Tensor *a, const Tensor *b,
   case OP_NEG: return -x;
   case OP_ABS: return fabsl(x);
   case OP_RELU: return x < 0 ? 0 : x;
+  case OP_ISNAN: return x != x;
   default: return x;
   }
 }
@@ -260,6 +267,11 @@ static void compute(const Operation *o, const Tensor *a, const Tensor *b, const 
     multiply(o, a, b, c, y);
   } else if (o->op == OP_TENSORSCATTER) {
     scatter(o, a, b, c, y);
+  } else if (o->op == OP_WHERE) {
+    for (int64_t i = 0; i < n; i++) {
+      const Tensor *from = AT(a, source(&a->shape, &y->shape, i)) != 0 ? b : c;
+      put(y->type, y->data, i, AT(from, source(&from->shape, &y->shape, i)));
+    }
   } else if (o->op == OP_SOFTMAX) {
     softmax(o, a, y);
   } else if (o->op == OP_NONZERO) {

@@ -167,7 +167,8 @@ void VTensor_resetDynamicRange(NetworkTensor *self) {
 static int layer_type(int op) {
   switch (op) {
   case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW: return ENUM_LayerType_kELEMENTWISE;
-  case OP_NEG: case OP_ABS: return ENUM_LayerType_kUNARY;
+  case OP_NEG: case OP_ABS: case OP_ISNAN: return ENUM_LayerType_kUNARY;
+  case OP_WHERE: return ENUM_LayerType_kSELECT;
   case OP_RELU: return ENUM_LayerType_kACTIVATION;
   case OP_MATMUL: case OP_GEMM: return ENUM_LayerType_kMATRIX_MULTIPLY;
   case OP_CAST: return ENUM_LayerType_kCAST;
