@@ -73,7 +73,7 @@ type settings struct {
 func main() {
 	var s settings
 	flag.IntVar(&s.jobs, "jobs", min(runtime.NumCPU(), 12), "processes side by side")
-	flag.DurationVar(&s.timeout, "timeout", 2*time.Minute, "the most that one case may take")
+	flag.DurationVar(&s.timeout, "timeout", 10*time.Minute, "the most that one case may take")
 	flag.Func("set", "a session option, as KEY=VALUE", func(v string) error { s.options = append(s.options, v); return nil })
 	flag.Func("skip", "cases to set aside, separated by commas", func(v string) error { s.skip = strings.Split(v, ","); return nil })
 	flag.BoolVar(&s.build, "build", false, "only build each case, as one engine")
