@@ -182,7 +182,7 @@ func (c *Compiler) takeModel(source *Source) error {
 func (c *Compiler) lowerTarget() lower.Target {
 	lib := c.target.Library
 	t := lower.Target{
-		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps,
+		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps, ReducedPrecision: c.lowersPrecision(),
 		DLAUint8: c.options.Parse.DLAAsymmetricQuantization, Float64AsFloat32: c.options.AllowFloat64, FallbackOnGPU: c.options.FallbackOnGPU,
 	}
 	for _, plugin := range c.plugins() {

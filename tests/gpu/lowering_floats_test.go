@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
@@ -58,6 +59,66 @@ func TestLoweredArithmeticIsExact(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				s := harness.Open(session.OpenBytes(t.Context(), c.graph.Bytes(), partitionOptions(t, g, append(c.options, "fallback=0")...)))(t)
 				assert.Equal(t, c.want, harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": c.x}))(t)["y"]))
+			})
+		}
+	})
+}
+
+func TestSpecialFloatsAreExact(t *testing.T) {
+	harness.RealOnly(t)
+	attr, inf, nan, f32 := onnxtest.Attr, math.Inf(1), math.NaN(), tensor.TypeFloat32
+	to := func(dt tensor.DataType) *onnx.AttributeProto { return attr("to", int64(dt)) }
+	cases := map[string]struct {
+		add     func(g *onnxtest.Graph)
+		x, want []float64 // x is a row
+	}{
+		"a mask of -Inf": {
+			func(g *onnxtest.Graph) { g.Node("Greater", "x zero", "keep").Node("Where", "keep x masked", "y") },
+			[]float64{1, -1}, []float64{1, -inf},
+		},
+		"a comparison with -Inf": {
+			func(g *onnxtest.Graph) { g.Node("Equal", "x masked", "a").Node("Cast", "a", "y", to(f32)) },
+			[]float64{-inf, -1e38}, []float64{1, 0},
+		},
+		"casts to float16 and back": {
+			func(g *onnxtest.Graph) {
+				g.Node("Cast", "x", "a", to(tensor.TypeFloat16)).Node("Cast", "a", "y", to(f32))
+			},
+			[]float64{2049, 2051, 65520, 2e-8}, []float64{2048, 2052, inf, 0},
+		},
+		"the sine of a product": {
+			func(g *onnxtest.Graph) { g.Node("MatMul", "one x", "a").Node("Sin", "a", "y") },
+			[]float64{1000003, -0x1p35}, []float64{math.Sin(1000003), math.Sin(-0x1p35)},
+		},
+		"the cosine of an input": {func(g *onnxtest.Graph) { g.Node("Cos", "x", "y") }, []float64{0x1p100}, []float64{math.Cos(0x1p100)}},
+		"NaN in Relu and Clip": {
+			func(g *onnxtest.Graph) { g.Node("Relu", "x", "a").Node("Clip", "a zero six", "y") },
+			[]float64{nan, -1, 7}, []float64{nan, 0, 6},
+		},
+		"NaN in ReduceMax": {func(g *onnxtest.Graph) { g.Node("ReduceMax", "x", "y") }, []float64{1, nan}, []float64{nan}},
+		"ArgMax of a Softmax of nothing": {
+			func(g *onnxtest.Graph) {
+				g.Node("Softmax", "x", "a").Node("ArgMax", "a", "i", attr("axis", int64(1))).Node("Cast", "i", "y", to(f32))
+			},
+			[]float64{-inf, -inf}, []float64{0},
+		},
+		"a subnormal epsilon": {
+			func(g *onnxtest.Graph) { g.Node("Add", "x epsilon", "a").Node("Log", "a", "y") },
+			[]float64{0, 1}, []float64{math.Log(0x1p-140), 0},
+		},
+	}
+	partitionEach(t, func(t *testing.T, g *harness.Target) {
+		for name, c := range cases {
+			t.Run(name, func(t *testing.T) {
+				x := tensor.Zeros(f32, 1, int64(len(c.x)))
+				require.NoError(t, tensor.Convert(x, tensor.Of(c.x, x.Shape()...)))
+				graph := fromXToY(x).Init("one", tensor.Of([]float32{1}, 1, 1)).Init("masked", tensor.Of([]float32{float32(-inf)})).
+					Init("zero", tensor.Of([]float32{0})).Init("six", tensor.Of([]float32{6})).Init("epsilon", tensor.Of([]float32{0x1p-140}))
+				c.add(graph)
+				s := harness.Open(session.OpenBytes(t.Context(), graph.Bytes(), partitionOptions(t, g, "fallback=0")))(t)
+				got := harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": x}))(t)["y"])
+				same := func(a, b float64) bool { return a == b || math.IsNaN(a) && math.IsNaN(b) || math.Abs(a-b) < 1e-4 }
+				assert.True(t, slices.EqualFunc(got, c.want, same), "got %v, want %v", got, c.want)
 			})
 		}
 	})

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 
@@ -8,53 +9,42 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// extremeRewrites are for the kernels that go wrong on infinite or very large floats.
+// extremeRewrites are for the kernels that go wrong on infinities and NaN.
 var extremeRewrites = []rewrite{
 	{"ArgMax of infinities", onnx.Ops("ArgMax ArgMin"), Target.losesInfinitiesInTopK, finiteArgMax},
-	{"angle reduced", onnx.Ops("Cos Sin Tan"), Target.hasOlderParser, reduceAngle},
+	{"MaxPool of infinities", onnx.Ops("MaxPool"), Target.hasOlderParser, poolInfinities},
+	{"crossed bounds", onnx.Ops("Clip"), everyTarget, clipCrossed},
+	{"NaN kept", onnx.Ops("Clip HardSigmoid Max Min"), everyTarget, keepNaN},
+	{"NaN kept", onnx.Ops("Relu"), Target.losesNaNInRelu, keepNaN},
+	{"NaN kept", onnx.Ops("ReduceMax ReduceMin"), everyTarget, keepNaNInReduction},
+	{"unused addend", onnx.Ops("Gemm"), everyTarget, dropAddend},
+	{"constant hidden", onnx.Ops("ConstantOfShape"), Target.simplifiesFloats, fillInfinity},
+	{"constant hidden", onnx.Ops(`Add Cast Clip Concat Div Equal Expand Flatten Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mul
+		Reshape ScatterElements ScatterND Squeeze Sub Sum Tile Unsqueeze Where`), Target.simplifiesFloats, hideConstants},
 }
 
-// keepsExtremes are the operators through which an infinite or very large element reaches the result.
-var keepsExtremes = onnx.Ops(`Abs Add Cast Concat CumSum Div Expand Flatten Gather GatherElements GatherND Identity Max Min Mul Neg Pad
-	ReduceMax ReduceMin ReduceSum Reshape ScatterElements ScatterND Slice Split Squeeze Sub Sum Tile Transpose Trilu Unsqueeze Where`)
-
-// mayBeExtreme reports whether floats come, with no layer between, from an input, a logarithm, or the constant of a mask.
-// Others are taken to be moderate, so that ordinary networks stay as they are. v may be nil.
-func (n node) mayBeExtreme(v *onnx.Value) bool {
-	if v == nil || !slices.Contains([]tensor.DataType{tensor.TypeFloat32, tensor.TypeFloat16}, v.Type.DataType()) {
-		return false
-	}
-	extreme, done := n.extreme[v]
-	switch {
-	case done:
-	case elements(v) != nil:
-		if elements(v).Info().Shape.Len() <= onnx.MaxElements { // Larger ones are weights.
-			values, _ := n.numbers(v)
-			extreme = slices.ContainsFunc(values, func(x float64) bool { return math.Abs(x) >= math.MaxFloat32 })
-		}
-	case v.Producer == nil || v.From() == "Log":
-		extreme = true
-	default:
-		extreme = keepsExtremes[v.From()] && slices.ContainsFunc(v.Producer.In, n.mayBeExtreme)
-	}
-	n.extreme[v] = extreme
-	return extreme
+// needsExactFloats reports whether to rewrite a node for any data. With reduced precision that is done only for
+// extreme floats, since a node that must stay in float32 changes how the whole model gets its precision.
+func (n node) needsExactFloats() bool {
+	dt := n.dataType(0)
+	return !n.marked() && (dt == tensor.TypeFloat32 || dt == tensor.TypeFloat16) && (!n.target.ReducedPrecision || n.mayHold(0, extreme))
 }
 
-// searchesExtremes reports whether a TopK, ArgMax or ArgMin may meet infinities, and has not come of a rewrite for that.
+// searchesExtremes reports whether a TopK, ArgMax or ArgMin needs [emitter.finiteKeys].
 func (n node) searchesExtremes() bool {
-	return n.target.losesInfinitiesInTopK() && n.GetDocString() == "" && n.opset() >= 11 && n.mayBeExtreme(n.Operand(0))
+	return n.target.losesInfinitiesInTopK() && n.opset() >= 11 && n.needsExactFloats()
 }
 
 // finiteKeys emits float32 keys in the order of the node's first operand, or in the opposite one. TensorRT never finds
-// -Inf or the least float. Halving leaves room for the data's own -Inf above those, and below all other keys.
+// NaN, -Inf or the least float. Halving leaves room for the data's own -Inf above those, and below all other keys.
 func (e *emitter) finiteKeys(ascending bool) string {
 	half := 0.5
 	if !ascending {
 		half = -half
 	}
 	x := e.convert(e.n.input(0), e.n.dataType(0), tensor.TypeFloat32)
-	return e.op("Max", e.mul(x, e.float32(half)), e.float32(-0.75*math.MaxFloat32))
+	keys, least := e.mul(x, e.float32(half)), e.float32(-0.75*math.MaxFloat32)
+	return e.where(e.op("Greater", keys, least), keys, least)
 }
 
 // finiteArgMax avoids the index -1, which TensorRT gives for a row that is all masked out.
@@ -68,20 +58,132 @@ func finiteArgMax(n node) []*onnx.NodeProto {
 	return e.finish(index)
 }
 
-// reduceAngle subtracts whole turns first, since the error of TensorRT's sine grows with the angle: to 0.04 at a million.
-// Each product of halves is exact, and the last term is what float32 lacks of 2π.
-func reduceAngle(n node) []*onnx.NodeProto {
-	if n.dataType(0) != tensor.TypeFloat32 || n.GetDocString() != "" || !n.mayBeExtreme(n.Operand(0)) {
+// checked emits an operator with the node's attributes, which no rewrite here takes up again.
+func (e *emitter) checked(op string, inputs ...string) string {
+	y := e.with(e.n.Attribute...).op(op, inputs...)
+	e.mark(checkedMark)
+	return y
+}
+
+// poolInfinities gives -Inf for a window that holds nothing else, where TensorRT gives the least float.
+func poolInfinities(n node) []*onnx.NodeProto {
+	if n.marked() || n.usesExtraOutputs() || n.opset() < 9 || !n.mayHold(0, extreme) {
 		return nil
 	}
-	const turn, turnHigh = float64(float32(2 * math.Pi)), 6.28125
 	e, x := n.emit(), n.input(0)
-	turns := e.op("Floor", e.add(e.div(x, e.float32(turn)), e.float32(0.5)))
-	high, low := e.halves(turns)
-	for _, half := range []string{high, low} {
-		x = e.sub(e.sub(x, e.mul(half, e.float32(turnHigh))), e.mul(half, e.float32(turn-turnHigh)))
+	masked := e.op("And", e.op("Less", x, e.number(0)), e.op("IsNaN", e.sub(x, x)))
+	others := e.checked("MaxPool", e.cast(e.op("Not", masked), n.dataType(0)))
+	return e.finish(e.add(e.checked("MaxPool", x), e.op("Log", others)))
+}
+
+// clipCrossed gives the upper bound where a constant lower one is above it. TensorRT gives the lower.
+func clipCrossed(n node) []*onnx.NodeProto {
+	low, _ := n.constant(1)
+	high, _ := n.constant(2)
+	if len(low) != 1 || len(high) != 1 || !n.isFloat(0) || !(low[0] > high[0]) {
+		return nil
 	}
-	y := e.op(n.Op(), e.sub(x, e.mul(turns, e.float32(2*math.Pi-turn))))
-	e.requireFloat32(0)
+	e := n.emit()
+	return e.finish(e.op("Min", e.op("Max", n.input(0), n.input(1)), n.input(2)))
+}
+
+var toNaNTest = &path{betweenLayers, onnx.Ops("IsNaN")}
+
+// losesNaN reports whether a NaN in operand i is worth passing on. Right after a layer such as
+// a Conv that would undo their fusion, so there it is only if the graph tests for NaN. A Cast of NaN to integers has no result in ONNX.
+func (n node) losesNaN(i int) bool {
+	y := n.Result(0)
+	keepsFloats := func(user *onnx.Node) bool {
+		return user.Op() != "Cast" || !isInteger(tensor.DataType(user.AttrInt("to", 0)))
+	}
+	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil || !y.IsOutput && !slices.ContainsFunc(y.Users, keepsFloats) {
+		return false
+	}
+	return n.mayHold(i, nan) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
+}
+
+// keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.
+func keepNaN(n node) []*onnx.NodeProto {
+	var operands []string
+	for i, x := range n.Input {
+		if (i == 0 || n.Op() != "Clip") && n.losesNaN(i) {
+			operands = append(operands, x)
+		}
+	}
+	if operands == nil {
+		return nil
+	}
+	e := n.emit()
+	y := e.checked(n.Op(), n.Input...)
+	for _, x := range operands {
+		y = e.where(e.op("IsNaN", x), x, y)
+	}
 	return e.finish(y)
+}
+
+// keepNaNInReduction leaves alone the reductions of other rewrites, whose formulas pass a NaN on by another way.
+func keepNaNInReduction(n node) []*onnx.NodeProto {
+	if n.laterRound || !n.losesNaN(0) {
+		return nil
+	}
+	e := n.emit()
+	found := e.checked("ReduceMax", e.cast(e.op("IsNaN", n.input(0)), n.dataType(0)), n.input(1))
+	return e.finish(e.where(e.cast(found, tensor.TypeBool), e.number(math.NaN()), e.checked(n.Op(), n.Input...)))
+}
+
+// dropAddend ignores what a beta of 0 multiplies, as BLAS does. It may be uninitialized, and hold NaN.
+func dropAddend(n node) []*onnx.NodeProto {
+	if n.AttrFloat("beta", 1) != 0 || n.opset() < 11 || !n.given(2) || n.Operand(2).MayFold() {
+		return nil
+	}
+	e := n.emit()
+	return e.finish(e.with(n.Attribute...).op("Gemm", n.input(0), n.input(1)))
+}
+
+// single returns the element of a float32 constant that has just one, or else 1. t may be nil.
+func (n node) single(t *onnx.TensorProto) float64 {
+	if t == nil || t.Info().DataType != tensor.TypeFloat32 || t.Info().Shape.Len() != 1 {
+		return 1
+	}
+	data, err := n.Graph.Model.Tensor(t)
+	if err != nil {
+		return 1 // The parser reports it.
+	}
+	return float64(math.Float32frombits(binary.LittleEndian.Uint32(data.Bytes())))
+}
+
+// hidden emits a float32 of a shape with one element, in a form whose value TensorRT does not look at.
+func (e *emitter) hidden(x float64, shape ...int64) string {
+	return e.gather(e.numbers(tensor.TypeFloat32, []float64{x, 1}, 2), e.tensor(tensor.Of([]int64{0}, shape...)), 0)
+}
+
+// hideConstants is for the constants of one element that TensorRT acts on. It takes 1e38 for an infinity, and 0 for 0 times NaN.
+func hideConstants(n node) []*onnx.NodeProto {
+	var e *emitter
+	var c *onnx.NodeProto
+	for i, v := range n.In {
+		if v == nil {
+			continue
+		}
+		if x := n.single(v.Constant); math.IsInf(x, 0) || x == 0 && n.Op() == "Mul" && n.mayHold(1-i, extreme|nan) {
+			if e == nil {
+				e, c = n.emit(), n.Copy()
+			}
+			c.Input[i] = e.hidden(x, v.Constant.GetDims()...)
+		}
+	}
+	if e == nil {
+		return nil
+	}
+	return append(e.nodes, c)
+}
+
+// fillInfinity is [hideConstants] for the value of a ConstantOfShape.
+func fillInfinity(n node) []*onnx.NodeProto {
+	x := n.single(n.Attr("value").GetT())
+	if !math.IsInf(x, 0) {
+		return nil
+	}
+	e := n.emit()
+	return e.finish(e.op("Expand", e.hidden(x), n.input(0)))
 }

@@ -84,7 +84,7 @@ func checkGuard(t *testing.T, target lower.Target, draw func(s *sample), more fu
 			require.Nil(rt, want, "a check on the host fails a valid run")
 			return
 		}
-		r.values = s.tryAll(zerosOutside(r.Model))
+		r.values = s.tryAll(zerosOutside(r.Model, original))
 		require.NotNil(rt, r.values)
 		for name, x := range r.values {
 			if kind, _, ok := program.ParseFlag(name); ok && s.values(x)[0] > 0 {
@@ -108,8 +108,12 @@ func checkGuard(t *testing.T, target lower.Target, draw func(s *sample), more fu
 }
 
 // zerosOutside makes each Gather of the table "x" survive an index outside it, as on TensorRT. What it then gives does not matter.
-func zerosOutside(m *onnx.Model) *onnx.Model {
+func zerosOutside(m, original *onnx.Model) *onnx.Model {
 	m = m.Clone()
+	isSizes := func(t *onnx.TensorProto) bool { return t.GetName() == "sizes" }
+	if i := slices.IndexFunc(original.Graph.Initializer, isSizes); i >= 0 { // Lowering drops it, since nothing uses it.
+		m.Graph.Initializer = append(slices.DeleteFunc(m.Graph.Initializer, isSizes), original.Graph.Initializer[i])
+	}
 	for g := range m.GetGraph().AllGraphs() {
 		var nodes []*onnx.NodeProto
 		for _, n := range g.Node {

@@ -79,7 +79,11 @@ func TestReductionOverNoAxes(t *testing.T) {
 			assertUntouched(t, vector(18).Init("axes", ints()).Node(c.op, "x axes", "y", noop), rtx17)
 			var m *onnx.Model
 			for _, target := range []lower.Target{line8, line10, line11, rtx17} {
-				m = lowered(t, vector(18).Node(c.op, "x", "y", noop), target, map[string]int{"reduction over no axes": 1})
+				want := map[string]int{"reduction over no axes": 1}
+				if c.op == "ReduceLogSum" && target.Version == line8.Version {
+					want["subnormal scaled"] = 1
+				}
+				m = lowered(t, vector(18).Node(c.op, "x", "y", noop), target, want)
 				assert.Zero(t, m.OpCounts()[c.op])
 				assert.Empty(t, lower.Refusals(m, target))
 			}

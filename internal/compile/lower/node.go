@@ -2,6 +2,7 @@ package lower
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
@@ -20,8 +21,9 @@ type pass struct {
 	laterRound bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
-	// extreme caches mayBeExtreme.
-	extreme map[*onnx.Value]bool
+	// specials caches specialsOf, and reached caches reaches.
+	specials map[*onnx.Value]specials
+	reached  map[departure]bool
 	// facts is what [node.survey] found.
 	facts *survey
 	carried
@@ -29,8 +31,8 @@ type pass struct {
 
 func newPass(t Target) *pass {
 	return &pass{
-		target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, extreme: map[*onnx.Value]bool{},
-		wide: map[*onnx.TensorProto]int64{}, carried: newCarried(),
+		target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, specials: map[*onnx.Value]specials{},
+		wide: map[*onnx.TensorProto]int64{}, reached: map[departure]bool{}, carried: newCarried(),
 	}
 }
 
@@ -89,6 +91,9 @@ func (n node) used(i int) bool {
 	v := n.Result(i)
 	return v != nil && (v.IsOutput || len(v.Users) > 0)
 }
+
+// marked reports whether a rewrite has left its mark on the node. Exporters write doc strings too.
+func (n node) marked() bool { return strings.HasPrefix(n.GetDocString(), "puretrt: ") }
 
 func (n node) has(attribute string) bool { return n.Attr(attribute) != nil }
 

@@ -22,6 +22,8 @@ type Target struct {
 	Largest map[string][]int64
 	// Float64AsFloat32 lets TensorRT compute float64 in float32 (allow_float64_as_float32).
 	Float64AsFloat32 bool
+	// ReducedPrecision says that the user has asked for FP16, BF16 or INT8.
+	ReducedPrecision bool
 	// FallbackOnGPU says that the fallback is the CUDA provider, whose indices need guards too.
 	FallbackOnGPU bool
 
@@ -96,6 +98,13 @@ func (t Target) floorsInFloat() bool { return t.from107() }
 func (t Target) losesInfinitiesInTopK() bool {
 	return t.hasOlderParser() || t.Version.Line == abi.Line10
 }
+
+// losesNaNInRelu reports whether Relu gives 0 for a NaN. That was seen on line 8, and only RTX is known to keep it.
+func (t Target) losesNaNInRelu() bool { return t.Version.Line != abi.LineRTX }
+
+// simplifiesFloats reports whether TensorRT leaves out casts and takes shortcuts with constants and
+// subnormals, although the user wants the model's own types. The kernels that RTX generates keep the casts and the infinities.
+func (t Target) simplifiesFloats() bool { return t.hasOlderParser() && !t.ReducedPrecision }
 
 // mergesCumSums reports whether CumSums of equal data are taken for the same, whatever their axes and directions.
 func (t Target) mergesCumSums() bool { return t.from107() }
