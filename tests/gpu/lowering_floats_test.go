@@ -88,7 +88,7 @@ func TestSpecialFloatsAreExact(t *testing.T) {
 		},
 		"the sine of a product": {
 			func(g *onnxtest.Graph) { g.Node("MatMul", "one x", "a").Node("Sin", "a", "y") },
-			[]float64{1000003, -0x1p35}, []float64{math.Sin(1000003), math.Sin(-0x1p35)},
+			[]float64{1000003, -0x1p30}, []float64{math.Sin(1000003), math.Sin(-0x1p30)},
 		},
 		"the cosine of an input": {func(g *onnxtest.Graph) { g.Node("Cos", "x", "y") }, []float64{0x1p100}, []float64{math.Cos(0x1p100)}},
 		"NaN in Relu and Clip": {

@@ -19,8 +19,8 @@ var extremeRewrites = []rewrite{
 	{"NaN kept", onnx.Ops("ReduceMax ReduceMin"), everyTarget, keepNaNInReduction},
 	{"unused addend", onnx.Ops("Gemm"), everyTarget, dropAddend},
 	{"constant hidden", onnx.Ops("ConstantOfShape"), Target.simplifiesFloats, fillInfinity},
-	{"constant hidden", onnx.Ops(`Add Cast Clip Concat Div Equal Expand Flatten Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mul
-		Reshape ScatterElements ScatterND Squeeze Sub Sum Tile Unsqueeze Where`), Target.simplifiesFloats, hideConstants},
+	{"constant hidden", onnx.Ops(`Add Cast Clip Concat Div Equal Expand Flatten Gather GatherElements GatherND Greater GreaterOrEqual Identity Less
+		LessOrEqual Max Min Mul Reshape ScatterElements ScatterND Slice Squeeze Sub Sum Tile Transpose Unsqueeze Where`), Target.simplifiesFloats, hideConstants},
 }
 
 // needsExactFloats reports whether to rewrite a node for any data. With reduced precision that is done only for
@@ -67,7 +67,7 @@ func (e *emitter) checked(op string, inputs ...string) string {
 
 // poolInfinities gives -Inf for a window that holds nothing else, where TensorRT gives the least float.
 func poolInfinities(n node) []*onnx.NodeProto {
-	if n.marked() || n.usesExtraOutputs() || n.opset() < 9 || !n.mayHold(0, extreme) {
+	if n.marked() || n.usesExtraOutputs() || n.opset() < 9 || !n.mayHold(0, extreme) || dilated(n) || n.unfit() {
 		return nil
 	}
 	e, x := n.emit(), n.input(0)
@@ -87,10 +87,13 @@ func clipCrossed(n node) []*onnx.NodeProto {
 	return e.finish(e.op("Min", e.op("Max", n.input(0), n.input(1)), n.input(2)))
 }
 
-var toNaNTest = &path{betweenLayers, onnx.Ops("IsNaN")}
+var (
+	toNaNTest   = &path{betweenLayers, onnx.Ops("IsNaN")}
+	toQuantizer = &path{betweenLayers, onnx.Ops("QuantizeLinear")}
+)
 
 // losesNaN reports whether a NaN in operand i is worth passing on. Right after a layer such as
-// a Conv that would undo their fusion, so there it is only if the graph tests for NaN. A Cast of NaN to integers has no result in ONNX.
+// a Conv that would undo their fusion, so there it is only if the graph tests for NaN. A NaN that is cast to integers or quantized has no result in ONNX.
 func (n node) losesNaN(i int) bool {
 	y := n.Result(0)
 	keepsFloats := func(user *onnx.Node) bool {
@@ -99,7 +102,7 @@ func (n node) losesNaN(i int) bool {
 	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil || !y.IsOutput && !slices.ContainsFunc(y.Users, keepsFloats) {
 		return false
 	}
-	return n.mayHold(i, nan) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
+	return n.mayHold(i, nan) && !n.reaches(y, toQuantizer) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
 }
 
 // keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.
@@ -123,12 +126,12 @@ func keepNaN(n node) []*onnx.NodeProto {
 
 // keepNaNInReduction leaves alone the reductions of other rewrites, whose formulas pass a NaN on by another way.
 func keepNaNInReduction(n node) []*onnx.NodeProto {
-	if n.laterRound || !n.losesNaN(0) {
+	if n.laterRound || !n.losesNaN(0) || n.unfit() {
 		return nil
 	}
 	e := n.emit()
 	found := e.checked("ReduceMax", e.cast(e.op("IsNaN", n.input(0)), n.dataType(0)), n.input(1))
-	return e.finish(e.where(e.cast(found, tensor.TypeBool), e.number(math.NaN()), e.checked(n.Op(), n.Input...)))
+	return e.finish(e.where(e.op("Greater", found, e.number(0)), e.number(math.NaN()), e.checked(n.Op(), n.Input...)))
 }
 
 // dropAddend ignores what a beta of 0 multiplies, as BLAS does. It may be uninitialized, and hold NaN.

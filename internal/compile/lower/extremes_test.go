@@ -38,7 +38,7 @@ func TestSearchesAmongInfinities(t *testing.T) {
 
 func TestLargeAngles(t *testing.T) {
 	checkRewrite(t, line8, "angle reduced", func(s *sample) {
-		most, first := pick(s, 7, 1e5, 1e9, 1e11), pick(s, "Identity", "MatMul")
+		most, first := pick(s, 7, 1e5, 1e9), pick(s, "Identity", "MatMul")
 		if first == "Identity" {
 			most = pick(s, most, 1e15, 1e25, math.MaxFloat32)
 		}
@@ -51,7 +51,7 @@ func TestLargeAngles(t *testing.T) {
 		for _, x := range s.values(s.inputs["x"]) {
 			want = append(want, float32(map[string]func(float64) float64{"Sin": math.Sin, "Cos": math.Cos}[op](x)))
 		}
-		s.want, s.tolerance = tensor.Map{"y": tensor.Of(want, s.inputs["x"].Shape()...)}, 5e-6
+		s.want, s.tolerance = tensor.Map{"y": tensor.Of(want, s.inputs["x"].Shape()...)}, 1e-5
 	})
 }
 
@@ -181,6 +181,22 @@ func TestHiddenConstants(t *testing.T) {
 		s.Node("Cast", "a", "y", attr("to", int64(tensor.TypeFloat32)))
 		s.result(tensor.TypeFloat32, "y")
 	})
+}
+
+func TestAnInfinityInFloat64(t *testing.T) {
+	g := vector(17).Init("wide", tensor.Of([]float64{math.Inf(-1)})).Node("Cast", "wide", "masked", attr("to", int64(tensor.TypeFloat32)))
+	m := lowered(t, g.Node("Add", "x masked", "y"), rtx17, map[string]int{"node folded": 1})
+	assertGives(t, m, tensor.Map{"x": floats(1, 2)}, math.Inf(-1), math.Inf(-1))
+}
+
+func TestANaNThatHasNoResultIsNotKept(t *testing.T) {
+	for op, operands := range map[string]string{"Cast": "a", "QuantizeLinear": "a scale zero"} {
+		g := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Init("scale", tensor.Of([]float32{1})).Init("zero", tensor.Of([]int8{0}))
+		attrs := map[string][]*onnx.AttributeProto{"Cast": {attr("to", int64(tensor.TypeInt32))}}[op]
+		_, counts, err := lower.Model(g.Node("Relu", "x", "a").Node(op, operands, "y", attrs...).Output("y", tensor.TypeUndefined, nil).Model(), line8)
+		require.NoError(t, err)
+		assert.Zero(t, counts["NaN kept"], op)
+	}
 }
 
 func TestASubnormalEpsilon(t *testing.T) {

@@ -64,10 +64,19 @@ func computesFloat64(n node) string {
 	for _, body := range n.Bodies {
 		allowed = allowed && !slices.ContainsFunc(body.Outputs, func(v *onnx.Value) bool { return v.Producer == nil && n.isRounded(v) })
 	}
-	if allowed {
+	if allowed && !slices.ContainsFunc(n.In, n.isClamped) {
 		return ""
 	}
 	return float64Reason
+}
+
+// isClamped reports whether v is a float64 constant that is infinite in float32, for which the parser takes the greatest float.
+func (n node) isClamped(v *onnx.Value) bool {
+	if !isFloat64(v) || elements(v) == nil {
+		return false
+	}
+	all, _ := n.numbers(v)
+	return slices.ContainsFunc(all, func(x float64) bool { return math.Abs(x) > math.MaxFloat32 })
 }
 
 func (n node) gives(t tensor.DataType) bool {

@@ -197,7 +197,7 @@ static const struct {
   {"MatMul", 2, 2}, {"Gemm", 2, 3}, {"Cast", 1, 1}, {"Constant", 0, 0}, {"Gather", 2, 2}, {"Reshape", 2, 2}, {"Shape", 1, 1},
   {"NonZero", 1, 1}, {"Softmax", 1, 1}, {"ReduceSum", 1, 2}, {"Pow", 2, 2},
   {"ReduceMax", 1, 2}, {"Flatten", 1, 1}, {"QuantizeLinear", 2, 3}, {"DequantizeLinear", 2, 3}, {"TensorScatter", 3, 3}, {"Concat", 2, 2},
-  {"IsNaN", 1, 1}, {"Where", 3, 3}, {"", 1, 3},
+  {"IsNaN", 1, 1}, {"Where", 3, 3}, {"Greater", 2, 2}, {"", 1, 3},
 };
 
 int onnx_operator(const char *name) {

@@ -103,7 +103,8 @@ static const char *shape_of(const Operation *o, const Tensor *a, const Tensor *b
   if (b && o->op <= OP_GEMM && (a->type != b->type || (c && c->type != a->type))) return "the inputs have different types";
   if ((o->op == OP_GATHER || o->op == OP_SOFTMAX) && (axis < 0 || axis >= rank)) return "the axis is out of range";
   switch (o->op) {
-  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW:
+  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW: case OP_GREATER:
+    if (o->op == OP_GREATER) y->type = BOOL;
     return broadcast(&a->shape, &b->shape, s) ? NULL : "the dimensions are not conformable for broadcasting";
   case OP_MATMUL: case OP_GEMM: {
     Product p;
@@ -237,6 +238,7 @@ static long double element(const Operation *o, const Tensor *a, const Tensor *b,
   case OP_NEG: return -x;
   case OP_ABS: return fabsl(x);
   case OP_RELU: return x < 0 ? 0 : x;
+  case OP_GREATER: return x > z;
   case OP_ISNAN: return x != x;
   default: return x;
   }

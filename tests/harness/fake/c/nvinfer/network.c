@@ -166,7 +166,7 @@ void VTensor_resetDynamicRange(NetworkTensor *self) {
 
 static int layer_type(int op) {
   switch (op) {
-  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW: return ENUM_LayerType_kELEMENTWISE;
+  case OP_ADD: case OP_SUB: case OP_MUL: case OP_DIV: case OP_POW: case OP_GREATER: return ENUM_LayerType_kELEMENTWISE;
   case OP_NEG: case OP_ABS: case OP_ISNAN: return ENUM_LayerType_kUNARY;
   case OP_WHERE: return ENUM_LayerType_kSELECT;
   case OP_RELU: return ENUM_LayerType_kACTIVATION;
@@ -227,7 +227,7 @@ int VElementWiseLayer_getOperation(Object *self) {
   case OP_SUB: return ENUM_ElementWiseOperation_kSUB;
   case OP_MUL: return ENUM_ElementWiseOperation_kPROD;
   case OP_DIV: return ENUM_ElementWiseOperation_kDIV;
-  case OP_POW: return ENUM_ElementWiseOperation_kPOW;
+  case OP_POW: case OP_GREATER: return ENUM_ElementWiseOperation_kPOW;
   default: return ENUM_ElementWiseOperation_kSUM;
   }
 }
