@@ -38,13 +38,6 @@ vars:
   # These packages rewrite graphs on one goroutine, and call no native code.
   GRAPH_PASSES: internal/(onnx|compile/(lower|partition|precision))
 
-  # The tests get the pinned libraries, then the user's, and a cache folder that is not the user's.
-  TEST_ENV: |
-    for dir in {{q .TOOLS}}/libs/lib/*; do PURETRT_LIB_PATH="$dir:${PURETRT_LIB_PATH:-}"; done
-    export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/test-cache PYTHONPATH={{q .ZIG_DIR}}:{{q .TRITONCLIENT_DIR}}:{{q .RTX_BINDINGS_DIR}}
-    export PATH={{q .PERF_ANALYZER_DIR}}/perf_analyzer/bin:"$PATH"
-    rm -rf {{q .TOOLS}}/test-cache
-
 tasks:
   default:
     cmd: "{{q .TASK_EXE}} --list"
@@ -134,6 +127,7 @@ tasks:
       task: go-test
       vars:
         ENV: CGO_ENABLED=0 GOARCH=arm64 CC=aarch64-linux-gnu-gcc
+        CACHE: test-cache-arm64
         # What lies above the bindings is plain Go, and makes no native call that they do not.
         FLAGS: -short -exec {{q .ROOT_DIR}}/.ci/qemu-exec -skip '^Test(Session|Pool|Options|Partition|Checks|State|Compare|Each|Lowered|Integer|Hot|VisionPool)'
         ONLY: .
@@ -219,7 +213,11 @@ tasks:
     run: always
     deps: [test-tools]
     cmd: |
-      {{.TEST_ENV}}
+      # The tests get the pinned libraries, then the user's, and a cache folder that is not the user's.
+      for dir in {{q .TOOLS}}/libs/lib/*; do PURETRT_LIB_PATH="$dir:${PURETRT_LIB_PATH:-}"; done
+      export PURETRT_LIB_PATH PURETRT_CACHE_DIR={{q .TOOLS}}/{{.CACHE | default "test-cache"}}
+      export PYTHONPATH={{q .ZIG_DIR}}:{{q .TRITONCLIENT_DIR}}:{{q .RTX_BINDINGS_DIR}} PATH={{q .PERF_ANALYZER_DIR}}/perf_analyzer/bin:"$PATH"
+      rm -rf "$PURETRT_CACHE_DIR"
       failed=
       for module in {{.ONLY}}; do
         echo "== go test $module ({{.ENV}})"
