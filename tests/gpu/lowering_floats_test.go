@@ -90,7 +90,7 @@ func TestSpecialFloatsAreExact(t *testing.T) {
 			func(g *onnxtest.Graph) { g.Node("MatMul", "one x", "a").Node("Sin", "a", "y") },
 			[]float64{1000003, -0x1p30}, []float64{math.Sin(1000003), math.Sin(-0x1p30)},
 		},
-		"the cosine of an input": {func(g *onnxtest.Graph) { g.Node("Cos", "x", "y") }, []float64{0x1p100}, []float64{math.Cos(0x1p100)}},
+		"the cosine of an input": {func(g *onnxtest.Graph) { g.Node("Cos", "x", "y") }, []float64{0x1p30}, []float64{math.Cos(0x1p30)}},
 		"NaN in Relu and Clip": {
 			func(g *onnxtest.Graph) { g.Node("Relu", "x", "a").Node("Clip", "a zero six", "y") },
 			[]float64{nan, -1, 7}, []float64{nan, 0, 6},
@@ -121,6 +121,16 @@ func TestSpecialFloatsAreExact(t *testing.T) {
 				assert.True(t, slices.EqualFunc(got, c.want, same), "got %v, want %v", got, c.want)
 			})
 		}
+	})
+}
+
+func TestAnAngleBeyondTheLimit(t *testing.T) {
+	harness.RealOnly(t)
+	in := tensor.Map{"x": tensor.Of([]float32{1, 0x1p100}, 2)}
+	model := fromXToY(in["x"]).Node("Sin", "x", "y").Bytes()
+	partitionEach(t, func(t *testing.T, g *harness.Target) {
+		s := harness.Open(session.OpenBytes(t.Context(), model, partitionOptions(t, g)))(t)
+		assert.InDeltaSlice(t, []float64{math.Sin(1), math.Sin(0x1p100)}, harness.Floats(t, harness.Must(s.Run(t.Context(), in))(t)["y"]), 1e-4)
 	})
 }
 

@@ -195,8 +195,7 @@ func exactFloatMod(n node) []*onnx.NodeProto {
 		overflows := e.op("And", finite, e.op("Greater", e.div(a, b), e.float32(0x1p30)))
 		plain := e.with(n.Attribute...).op("Mod", x, y)
 		e.mark(checkedMark)
-		some := e.op("Greater", e.reduceAway("ReduceMax", e.reshape(e.cast(overflows, tensor.TypeFloat32), -1)), zero)
-		rest = e.failIf(e.where(overflows, plain, rest), some, "has a quotient beyond 2^30")
+		rest = e.failIfAny(e.where(overflows, plain, rest), overflows, "has a quotient beyond 2^30")
 	}
 	e.requireFloat32(0)
 	return e.finish(e.convert(rest, tensor.TypeFloat32, dt))

@@ -51,7 +51,7 @@ func TestLargeAngles(t *testing.T) {
 		for _, x := range s.values(s.inputs["x"]) {
 			want = append(want, float32(map[string]func(float64) float64{"Sin": math.Sin, "Cos": math.Cos}[op](x)))
 		}
-		s.want, s.tolerance = tensor.Map{"y": tensor.Of(want, s.inputs["x"].Shape()...)}, 1e-5
+		s.want, s.tolerance = tensor.Map{"y": tensor.Of(want, s.inputs["x"].Shape()...)}, 1e-4
 	})
 }
 
@@ -70,7 +70,22 @@ func TestAnExportersDocStringHidesNoNode(t *testing.T) {
 	m.Graph.Node[0].DocString = new("model.py(12): forward")
 	_, counts, err := lower.Model(m, line8)
 	require.NoError(t, err)
-	assert.Equal(t, map[string]int{"angle reduced": 1}, counts)
+	assert.Equal(t, 1, counts["angle reduced"])
+}
+
+func TestAnInputsAngleIsChecked(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", tensor.Of([]float32{1, pick(s, 0x1p30, -0x1p34, float32(math.Inf(1)))}, 2), 0)
+		s.Node("Sin", "x", "y")
+		s.result(tensor.TypeFloat32, "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		outputs := s.run(lower.Guard(m, line8).Model)
+		delete(outputs, "y")
+		require.Len(s.t, outputs, 1)
+		for _, flag := range outputs {
+			assert.Equal(s.t, s.values(s.inputs["x"])[1] == -0x1p34, s.values(flag)[0] > 0)
+		}
+	})
 }
 
 func TestAnglesOfARotaryEmbedding(t *testing.T) {

@@ -99,6 +99,12 @@ func (e *emitter) failIf(x, condition, problem string) string {
 	return same
 }
 
+// failIfAny is [emitter.failIf] for a bool tensor, of which one element is enough.
+func (e *emitter) failIfAny(x, conditions, problem string) string {
+	most := e.reduceAway("ReduceMax", e.reshape(e.cast(conditions, tensor.TypeFloat32), -1))
+	return e.failIf(x, e.op("Greater", most, e.float32(0)), problem)
+}
+
 // guard is the state of one run of [Guard].
 type guard struct {
 	*pass

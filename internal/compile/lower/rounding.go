@@ -15,47 +15,30 @@ var roundingRewrites = []rewrite{
 	{"subnormal scaled", onnx.Ops("Div Log Reciprocal"), Target.simplifiesFloats, scaleSubnormals},
 }
 
-// reduceAngle drops whole turns first, since the error of TensorRT's sine grows with the angle: to 0.04 at a million.
+// reduceAngle subtracts whole turns first, since the error of TensorRT's sine grows with the angle: to 0.04 at a million.
+// Each product of halves is exact, and the last term is what float32 lacks of 2π. Line 8 can round a scalar
+// to seven decimal digits, which these constants bear.
 func reduceAngle(n node) []*onnx.NodeProto {
 	if !n.needsExactFloats() {
 		return nil
 	}
-	e, dt := n.emit(), n.dataType(0)
-	reduce := e.lessTurns
-	if n.mayHold(0, extreme) && dt == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.opset() >= 11 && n.rank(0) >= 0 && n.rank(0) < mostAxes {
-		reduce = e.lessAnyTurns
-	}
-	y := e.op(n.Op(), reduce(e.convert(n.input(0), dt, tensor.TypeFloat32)))
-	e.requireFloat32(0)
-	return e.finish(e.convert(y, tensor.TypeFloat32, dt))
-}
-
-// lessTurns serves angles up to 1e10, where one step of float32 is over a hundred turns.
-// Each product of halves is exact, and the last term is what float32 lacks of 2π.
-func (e *emitter) lessTurns(x string) string {
 	const turn, turnHigh = float64(float32(2 * math.Pi)), 6.28125
-	turns := e.op("Floor", e.add(e.div(x, e.float32(turn)), e.float32(0.5)))
+	e, dt := n.emit(), n.dataType(0)
+	angle := e.convert(n.input(0), dt, tensor.TypeFloat32)
+	x, turns := angle, e.op("Floor", e.add(e.div(angle, e.float32(turn)), e.float32(0.5)))
 	high, low := e.halves(turns)
 	for _, half := range []string{high, low} {
 		x = e.sub(e.sub(x, e.mul(half, e.float32(turnHigh))), e.mul(half, e.float32(turn-turnHigh)))
 	}
-	return e.sub(x, e.mul(turns, e.float32(2*math.Pi-turn)))
-}
-
-// lessAnyTurns is Payne and Hanek's method: each product of a half of the angle and a digit of 1/2π is exact, and so
-// is its fraction. The digits lie along a further axis, since line 8 can lose the last bit of a scalar factor.
-func (e *emitter) lessAnyTurns(x string) string {
-	const shift = 40 // which keeps the last digits normal, and the halves of the greatest float finite
-	// These are the digits of 2/π after the point, in base 4096.
-	digits := []float64{0xA2F, 0x983, 0x6E4, 0xE44, 0x152, 0x9FC, 0x275, 0x7D1, 0xF53, 0x4DD, 0xC0D, 0xB62, 0x959}
-	for place, digit := range digits {
-		digits[place] = math.Ldexp(digit, shift-2-12*(place+1))
+	y := e.op(n.Op(), e.sub(x, e.mul(turns, e.float32(2*math.Pi-turn))))
+	// Beyond this limit one step of float32 is over a hundred turns, so a layer's own rounding has left nothing to check.
+	if n.mayHold(0, extreme) && dt == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.opset() >= 9 {
+		size := e.op("Abs", angle)
+		beyond := e.op("And", e.op("Greater", size, e.float32(0x1p33)), e.op("Less", size, e.float32(math.Inf(1))))
+		y = e.failIfAny(e.where(beyond, e.checked(n.Op(), angle), y), beyond, "has an angle beyond 2^33")
 	}
-	last, perRadian := int64(e.n.rank(0)), e.numbers(tensor.TypeFloat32, digits, int64(len(digits)))
-	fraction := func(turns string) string { return e.sub(turns, e.op("Round", turns)) }
-	high, low := e.halves(e.mul(e.unsqueeze(x, last), e.float32(1.0/(1<<shift))))
-	turns := e.reduceAway("ReduceSum", e.add(fraction(e.mul(high, perRadian)), fraction(e.mul(low, perRadian))), last)
-	return e.mul(fraction(turns), e.float32(2*math.Pi))
+	e.requireFloat32(0)
+	return e.finish(e.convert(y, tensor.TypeFloat32, dt))
 }
 
 // These paths lead to where the rounding of a Cast shows. Integers, such as those of a mask, are not followed through arithmetic.
