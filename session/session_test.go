@@ -104,6 +104,16 @@ func TestSessionOnAMissingDevice(t *testing.T) {
 	assert.ErrorContains(t, err, "device_id")
 }
 
+func TestALaneOutlivesAFailureToMakeItsStream(t *testing.T) {
+	const outOfMemory = 2
+	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {
+		fake.Fail("cudaStreamCreateWithFlags", 1, outOfMemory)
+		s := harness.Open(session.OpenBytes(t.Context(), sessionNegate().Bytes(), sessionCold(t, g.Lib)))(t)
+		assert.Equal(t, 1, fake.Calls("cudaStreamCreateWithFlags"))
+		assert.NoError(t, sessionRunNegate(t.Context(), t, s, 4))
+	})
+}
+
 func TestSessionSurvivesFailedBuilds(t *testing.T) {
 	const build, internalError = "buildSerializedNetwork", 2
 	harness.On(t, abi.Line10, func(t *testing.T, g *harness.Target) {

@@ -20,7 +20,7 @@ type lane struct {
 	background *background
 	graphs     trt.GraphMode
 	stream     *cuda.Stream // nil if no engine can run
-	noStream   error        // why it could not be made
+	lateStream bool         // the stream could not be made with the lane, so only the lane's holder may use that field
 	steps      []contexts
 	shared     *cuda.Memory // the scratch memory under Options.ShareMemory
 	call       *Call        // the state of the last run, for the next. It is nil while that run waits for a build
@@ -44,7 +44,8 @@ type contexts struct {
 func (x *Executor) newLane() *lane {
 	l := &lane{options: &x.options, background: &x.background, graphs: x.options.Graphs, stream: x.options.Stream, steps: make([]contexts, len(x.steps))}
 	if l.stream == nil && x.options.Runtime != nil {
-		l.stream, l.noStream = x.options.Device.NewStream()
+		l.stream, _ = x.options.Device.NewStream() // The first context tries again.
+		l.lateStream = l.stream == nil
 	}
 	// Of several engines, it is enough that one can be captured.
 	if l.graphs == trt.GraphsRequired && x.engineSteps() > 1 {
@@ -152,9 +153,12 @@ func (l *lane) general(cs *contexts, profile int) (*boundContext, error) {
 }
 
 // newContext returns a context that runs on the lane's stream, in its scratch memory.
-func (l *lane) newContext(cs *contexts, profile int) (*boundContext, error) {
-	if l.noStream != nil {
-		return nil, l.noStream
+func (l *lane) newContext(cs *contexts, profile int) (_ *boundContext, err error) {
+	if l.stream == nil {
+		l.stream, err = l.options.Device.NewStream()
+		if err != nil {
+			return nil, err
+		}
 	}
 	scratch, err := l.scratchFor(cs)
 	if err != nil {

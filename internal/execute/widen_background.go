@@ -151,7 +151,10 @@ func (x *Executor) prepareContexts(s *step, e *engine) {
 		return
 	}
 	for _, l := range x.lanes.snapshot() {
-		standIn := &lane{options: l.options, background: l.background, graphs: l.graphs, stream: l.stream, noStream: l.noStream, steps: make([]contexts, len(x.steps))}
+		if l.lateStream {
+			continue
+		}
+		standIn := &lane{options: l.options, background: l.background, graphs: l.graphs, stream: l.stream, steps: make([]contexts, len(x.steps))}
 		cs := standIn.use(s.index, e)
 		for profile := range cs.general {
 			_, _ = standIn.general(cs, profile)
