@@ -90,6 +90,8 @@ func clipCrossed(n node) []*onnx.NodeProto {
 var (
 	toNaNTest   = &path{betweenLayers, onnx.Ops("IsNaN")}
 	toQuantizer = &path{betweenLayers, onnx.Ops("QuantizeLinear")}
+	// After the first round, a quantizer may be in floats.
+	toLoweredQuantizer = &path{betweenLayers, onnx.Ops("QuantizeLinear Round")}
 )
 
 // losesNaN reports whether a NaN in operand i is worth passing on. Right after a layer such as
@@ -102,7 +104,11 @@ func (n node) losesNaN(i int) bool {
 	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil || !y.IsOutput && !slices.ContainsFunc(y.Users, keepsFloats) {
 		return false
 	}
-	return n.mayHold(i, nan) && !n.reaches(y, toQuantizer) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
+	quantized := toQuantizer
+	if n.laterRound {
+		quantized = toLoweredQuantizer
+	}
+	return n.mayHold(i, nan) && !n.reaches(y, quantized) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
 }
 
 // keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.

@@ -214,6 +214,16 @@ func TestANaNThatHasNoResultIsNotKept(t *testing.T) {
 	}
 }
 
+// A Where there changes how line 8 fuses the division, and so which way a tie is rounded.
+func TestANaNIsNotKeptBeforeALoweredQuantizer(t *testing.T) {
+	g := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Init("scale", tensor.Of([]float32{1})).Init("zero", tensor.Of([]uint8{3})).
+		Node("Relu", "x", "a").Node("QuantizeLinear", "a scale zero", "y").Output("y", tensor.TypeUint8, 2)
+	_, counts, err := lower.Model(g.Model(), line8)
+	require.NoError(t, err)
+	assert.Equal(t, 1, counts["QuantizeLinear"])
+	assert.Zero(t, counts["NaN kept"])
+}
+
 func TestASubnormalEpsilon(t *testing.T) {
 	checkRewrite(t, line8, "subnormal scaled", func(s *sample) {
 		s.feed("x", tensor.Of([]float32{0, 1e-42, 1e-38, pick[float32](s, 1, 1e30, -3)}, 4), 0)
