@@ -193,8 +193,7 @@ func exactFloatMod(n node) []*onnx.NodeProto {
 		// A quotient that four digits may not hold is for the fallback, whose own Mod is exact.
 		finite := e.op("And", e.op("Greater", b, zero), e.op("Less", a, e.float32(math.Inf(1))))
 		overflows := e.op("And", finite, e.op("Greater", e.div(a, b), e.float32(0x1p30)))
-		plain := e.with(n.Attribute...).op("Mod", x, y)
-		e.mark(checkedMark)
+		plain := e.checked("Mod", x, y)
 		rest = e.failIfAny(e.where(overflows, plain, rest), overflows, "has a quotient beyond 2^30")
 	}
 	e.requireFloat32(0)

@@ -119,6 +119,13 @@ func (e *emitter) trusted(x string) string {
 // checkedMark is the doc string of a node whose rewrite has made sure that TensorRT computes it exactly, or that the run says otherwise.
 const checkedMark = "puretrt: checked"
 
+// checked emits an operator with the node's attributes and [checkedMark], so that the rewrite does not take it up again.
+func (e *emitter) checked(op string, inputs ...string) string {
+	y := e.with(e.n.Attribute...).op(op, inputs...)
+	e.mark(checkedMark)
+	return y
+}
+
 // tensor emits a constant.
 func (e *emitter) tensor(t tensor.Tensor) string {
 	return e.with(onnx.TensorAttr("value", onnx.NewTensor("", t))).op("Constant")

@@ -58,13 +58,6 @@ func finiteArgMax(n node) []*onnx.NodeProto {
 	return e.finish(index)
 }
 
-// checked emits an operator with the node's attributes, which no rewrite here takes up again.
-func (e *emitter) checked(op string, inputs ...string) string {
-	y := e.with(e.n.Attribute...).op(op, inputs...)
-	e.mark(checkedMark)
-	return y
-}
-
 // poolInfinities gives -Inf for a window that holds nothing else, where TensorRT gives the least float.
 func poolInfinities(n node) []*onnx.NodeProto {
 	if n.marked() || n.usesExtraOutputs() || n.opset() < 9 || !n.mayHold(0, extreme) || dilated(n) || n.unfit() {

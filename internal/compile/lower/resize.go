@@ -400,8 +400,7 @@ func checkWholeSizes(n node) []*onnx.NodeProto {
 		return nil
 	}
 	e := n.emit()
-	y := e.with(n.Attribute...).op(n.GetOpType(), n.Input...)
-	e.mark(checkedMark)
+	y := e.checked(n.GetOpType(), n.Input...)
 	sizes := e.mul(e.cast(e.op("Shape", n.input(0)), tensor.TypeFloat32), n.input(1))
 	lost := e.reduceAway("ReduceMax", e.sub(sizes, e.mul(e.op("Floor", sizes), e.float32(1+0x1p-22))))
 	e.requireFloat32(0)

@@ -68,8 +68,7 @@ func suppressEachClass(n node) []*onnx.NodeProto {
 	if !n.given(4) {
 		threshold = e.numbers(tensor.TypeFloat32, []float64{math.Inf(-1)}, 1)
 	}
-	selected := e.with(n.Attribute...).op("NonMaxSuppression", boxes, scores, limit, n.input(3), threshold)
-	e.mark(checkedMark)
+	selected := e.checked("NonMaxSuppression", boxes, scores, limit, n.input(3), threshold)
 	if mayBeCrowded(n) {
 		selected = e.failIfCrowded(selected, scores, limit, threshold)
 	}
