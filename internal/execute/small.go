@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -20,17 +19,15 @@ const maxSmallElements = 1 << 14
 
 // startOnCPU opens the CPU's session too, if the step is the CUDA provider's and has only nodes that wait.
 func (s *step) startOnCPU(ctx context.Context) error {
-	nodes := s.Model.GetGraph().GetNode()
-	works := func(n *onnx.NodeProto) bool {
-		return n.GetOpType() != "Constant" && !slices.Contains(waitingOps, n.GetOpType())
-	}
-	if !s.fallback.Load().HasGPU() || slices.ContainsFunc(nodes, works) {
+	if !s.fallback.Load().HasGPU() {
 		return nil
 	}
 	var described []string
-	for _, n := range nodes {
-		if n.GetOpType() != "Constant" {
-			described = append(described, fmt.Sprintf("%q (%s)", n.GetName(), n.GetOpType()))
+	for _, n := range s.Model.GetGraph().GetNode() {
+		if op := n.GetOpType(); slices.Contains(waitingOps, op) {
+			described = append(described, fmt.Sprintf("%q (%s)", n.GetName(), op))
+		} else if op != "Constant" {
+			return nil
 		}
 	}
 	if described == nil {
