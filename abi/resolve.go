@@ -1,6 +1,7 @@
 package abi
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -81,14 +82,8 @@ func nearest(v Version) (*family, Version) {
 }
 
 func sortFamilies(all []*family) {
-	rtx := func(f *family) bool { return f.line == LineRTX }
+	lines := []Line{Line8, Line10, Line11, LineRTX}
 	slices.SortFunc(all, func(a, b *family) int {
-		switch {
-		case rtx(a) == rtx(b):
-			return a.releases[0].compare(b.releases[0])
-		case rtx(a):
-			return 1
-		}
-		return -1
+		return cmp.Or(slices.Index(lines, a.line)-slices.Index(lines, b.line), a.releases[0].compare(b.releases[0]))
 	})
 }

@@ -1,6 +1,9 @@
 package abi
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Table is the binary interface of one release. Get one from [Resolve].
 type Table struct {
@@ -40,6 +43,18 @@ type Method struct {
 	MSVCSlot int
 	Result   string
 	Params   []string
+}
+
+// ClassNames lists the classes that this release has, sorted.
+func (t *Table) ClassNames() []string {
+	var names []string
+	for key := range t.family.body().classes {
+		if len(t.slots(key.name)) > 0 {
+			names = append(names, key.name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // Vtable returns the methods that this release has in a class, inherited ones
@@ -98,9 +113,7 @@ func (t *Table) EnumName(enum string, value int) (string, bool) {
 		if !e.deprecated {
 			return e.name, true
 		}
-		if name == "" {
-			name = e.name
-		}
+		name = cmp.Or(name, e.name)
 	}
 	return name, name != ""
 }

@@ -124,6 +124,8 @@ func TestNothingBeforeItsRelease(t *testing.T) {
 	assert.Nil(t, table(t, "10.6.0").Vtable("IStreamReaderV2"))
 	assert.Nil(t, table(t, "8.6.1").Vtable("IProgressMonitor"))
 	assert.Nil(t, table(t, "8.6.1").Vtable("NoSuchClass"))
+	assert.NotContains(t, table(t, "10.6.0").ClassNames(), "IStreamReaderV2")
+	assert.Contains(t, table(t, "10.7.0").ClassNames(), "IStreamReaderV2")
 	assert.Equal(t, table(t, "10.1.0").Vtable("IParser"), table(t, "10.13.0").Vtable("IParser"),
 		"without a parser header, a release has the slots of the last one seen")
 

@@ -154,7 +154,7 @@ func TestRefusals(t *testing.T) {
 			if _, err := generateToys(t, out, toyFamily, toys...); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got error %v", err)
 			}
-			if exists(filepath.Join(out, "toy.txt")) {
+			if _, err := os.Stat(filepath.Join(out, "toy.txt")); err == nil {
 				t.Error("a table was written")
 			}
 		})

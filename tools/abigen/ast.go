@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -20,12 +21,7 @@ type node struct {
 
 type typeName struct{ QualType, DesugaredQualType string }
 
-func (t typeName) String() string {
-	if t.DesugaredQualType != "" {
-		return t.DesugaredQualType
-	}
-	return t.QualType
-}
+func (t typeName) String() string { return cmp.Or(t.DesugaredQualType, t.QualType) }
 
 type enumValue struct {
 	name       string
@@ -103,11 +99,7 @@ func (d *decls) addEnum(scope string, n node) error {
 	if n.Name == "" {
 		return nil
 	}
-	underlying := n.FixedUnderlyingType.String()
-	if underlying == "" {
-		underlying = "int"
-	}
-	d.types[n.Name] = append(d.types[n.Name], underlying)
+	d.types[n.Name] = append(d.types[n.Name], cmp.Or(n.FixedUnderlyingType.String(), "int"))
 
 	var values []enumValue
 	next := 0

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"embed"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,26 +20,8 @@ const (
 	msvc    = "x86_64-pc-windows-msvc"
 )
 
+// compiler is clang, and a folder that holds a copy of sysinclude.
 type compiler struct{ path, tmp string }
-
-func newCompiler(clang string) (*compiler, error) {
-	path, err := exec.LookPath(clang)
-	if err != nil {
-		return nil, fmt.Errorf("install clang or name it with -clang: %w", err)
-	}
-	tmp, err := os.MkdirTemp("", "abigen")
-	if err != nil {
-		return nil, err
-	}
-	c := &compiler{path, tmp}
-	if err := os.CopyFS(tmp, sysinclude); err != nil {
-		c.close()
-		return nil, err
-	}
-	return c, nil
-}
-
-func (c *compiler) close() { _ = os.RemoveAll(c.tmp) }
 
 // run compiles source against the headers in dir and returns what clang prints.
 func (c *compiler) run(target, dir, source string, args ...string) ([]byte, error) {

@@ -10,11 +10,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 )
 
 func main() {
@@ -74,48 +77,38 @@ func generate(clang, headers, out string, families []family) error {
 
 // readReleases reads every folder under root that has an NvInfer.h, and returns the oldest first.
 func readReleases(clang, root string) ([]*release, error) {
-	entries, err := os.ReadDir(root)
-	if err != nil {
-		return nil, err
-	}
-	var dirs []string
-	for _, e := range entries {
-		if dir := filepath.Join(root, e.Name()); exists(filepath.Join(dir, "NvInfer.h")) {
-			dirs = append(dirs, dir)
-		}
-	}
-	if len(dirs) == 0 {
+	headers, _ := fs.Glob(os.DirFS(root), "*/NvInfer.h") // Only a bad pattern fails.
+	if len(headers) == 0 {
 		return nil, fmt.Errorf("no folder under %s has an NvInfer.h: put each release's headers in a folder of its own", root)
 	}
-	c, err := newCompiler(clang)
+	if _, err := exec.LookPath(clang); err != nil {
+		return nil, fmt.Errorf("install clang or name it with -clang: %w", err)
+	}
+	tmp, err := os.MkdirTemp("", "abigen")
 	if err != nil {
 		return nil, err
 	}
-	defer c.close()
+	defer func() { _ = os.RemoveAll(tmp) }()
+	if err := os.CopyFS(tmp, sysinclude); err != nil {
+		return nil, err
+	}
 
-	releases := make([]*release, len(dirs))
-	errs := make([]error, len(dirs))
-	running := make(chan struct{}, runtime.NumCPU())
-	var wg sync.WaitGroup
-	for i, dir := range dirs {
-		running <- struct{}{}
-		wg.Go(func() {
-			defer func() { <-running }()
-			releases[i], errs[i] = readRelease(c, dir)
-			if errs[i] != nil {
-				errs[i] = fmt.Errorf("%s: %w", dir, errs[i])
+	releases := make([]*release, len(headers))
+	var group errgroup.Group
+	group.SetLimit(runtime.NumCPU())
+	for i, header := range headers {
+		group.Go(func() (err error) {
+			dir := filepath.Join(root, filepath.Dir(header))
+			releases[i], err = readRelease(&compiler{clang, tmp}, dir)
+			if err != nil {
+				return fmt.Errorf("%s: %w", dir, err)
 			}
+			return nil
 		})
 	}
-	wg.Wait()
-	if err := errors.Join(errs...); err != nil {
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	slices.SortFunc(releases, func(a, b *release) int { return a.version.compare(b.version) })
 	return releases, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -39,7 +40,8 @@ enum AbigenFacts : int {
 `
 
 func readRelease(c *compiler, dir string) (*release, error) {
-	r := &release{dir: dir, hasParser: exists(filepath.Join(dir, "NvOnnxParser.h")), vtables: map[string][]slot{}}
+	headers, _ := fs.Glob(os.DirFS(dir), "Nv*.h") // Only a bad pattern fails.
+	r := &release{dir: dir, hasParser: slices.Contains(headers, "NvOnnxParser.h"), vtables: map[string][]slot{}}
 	includes := "#include \"NvInfer.h\"\n"
 	if r.hasParser {
 		includes += "#include \"NvOnnxParser.h\"\n"
@@ -61,7 +63,7 @@ func readRelease(c *compiler, dir string) (*release, error) {
 	delete(r.enums, "AbigenFacts")
 	r.version = version{facts[0].value, facts[1].value, facts[2].value}
 	r.rtx, r.dimsBits = facts[3].value == 1, facts[4].value
-	r.hash, err = hashHeaders(dir)
+	r.hash, err = hashHeaders(dir, headers)
 	if err != nil {
 		return nil, err
 	}
@@ -69,20 +71,14 @@ func readRelease(c *compiler, dir string) (*release, error) {
 }
 
 // hashHeaders equals `LC_ALL=C sh -c 'sha256sum Nv*.h' | sha256sum`.
-func hashHeaders(dir string) (string, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return "", err
-	}
+func hashHeaders(dir string, headers []string) (string, error) {
 	var sums []byte
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), "Nv") && strings.HasSuffix(e.Name(), ".h") {
-			text, err := os.ReadFile(filepath.Join(dir, e.Name()))
-			if err != nil {
-				return "", err
-			}
-			sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(text), e.Name())
+	for _, name := range headers {
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			return "", err
 		}
+		sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(text), name)
 	}
 	return fmt.Sprintf("%x", sha256.Sum256(sums)), nil
 }
