@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"debug/pe"
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -17,8 +16,7 @@ import (
 func (l *Library) checkDriver() error {
 	const cuda13 = 13000
 	stem, _, _ := sharedlib.ParseName(l.name())
-	isTensorRT := slices.ContainsFunc(kinds, func(k kind) bool { return k.component == TensorRT && k.stem == stem })
-	if !isTensorRT || driverCUDAVersion() >= cuda13 || !hasConstant(l.path, "nvcudart_hybrid64.dll") {
+	if indexOfStem(kinds[TensorRT], stem) < 0 || driverCUDAVersion() >= cuda13 || !hasConstant(l.path, "nvcudart_hybrid64.dll") {
 		return nil
 	}
 	return &NotFoundError{

@@ -34,13 +34,7 @@ type linkage struct {
 	runpath []string // DT_RUNPATH, with $ORIGIN expanded. Having one turns off inherited DT_RPATHs
 }
 
-// readLinkage also rejects a truncated file, on which dlopen would die of SIGBUS.
-func readLinkage(path string) (linkage, error) {
-	r, size, err := openRegular(path)
-	if err != nil {
-		return linkage{}, err
-	}
-	defer func() { _ = r.Close() }()
+func parseLinkage(r *os.File, size int64) (linkage, error) {
 	f, err := parseELF(r, size)
 	if err != nil {
 		return linkage{}, err
@@ -52,7 +46,7 @@ func readLinkage(path string) (linkage, error) {
 		l.soname = soname[0]
 	}
 	runpaths, _ := f.DynString(elf.DT_RUNPATH)
-	origin := strings.NewReplacer("$ORIGIN", filepath.Dir(path), "${ORIGIN}", filepath.Dir(path))
+	origin := strings.NewReplacer("$ORIGIN", filepath.Dir(r.Name()), "${ORIGIN}", filepath.Dir(r.Name()))
 	for _, list := range runpaths {
 		for dir := range strings.SplitSeq(list, ":") {
 			l.runpath = append(l.runpath, origin.Replace(dir))

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 )
@@ -47,24 +48,11 @@ func (e *NotFoundError) Unwrap() []error { return e.Causes }
 // Err returns a [*NotFoundError] saying that the search gave no usable what, such as "TensorRT 10".
 // The causes tell why files that were found are of no use; nil ones are dropped.
 func (s Search) Err(what string, causes ...error) error {
-	if what == "" {
-		what = s.Component.String()
-	}
-	e := &NotFoundError{What: what, Tried: s.Tried}
+	e := &NotFoundError{What: cmp.Or(what, s.Component.String()), Tried: s.Tried, Cure: cures[s.Component]}
 	for _, cause := range causes {
 		if cause != nil {
 			e.Causes = append(e.Causes, cause)
 		}
-	}
-	switch s.Component {
-	case CUDARuntime:
-		e.Cure = cure("cuda")
-	case ONNXRuntime:
-		e.Cure = cure("onnxruntime")
-	case NVJPEG:
-		e.Cure = cure("nvjpeg")
-	default:
-		e.Cure = "run `puretrt install NAME` (8, 10, 11, rtx, 10-lean or 11-lean), or add its folder to " + envLibPath
 	}
 	// Installing something would not help a program that cannot load it.
 	if err := available(); err != nil {
@@ -74,6 +62,13 @@ func (s Search) Err(what string, causes ...error) error {
 		}
 	}
 	return e
+}
+
+var cures = map[Component]string{
+	TensorRT:    "run `puretrt install NAME` (8, 10, 11, rtx, 10-lean or 11-lean), or add its folder to " + envLibPath,
+	CUDARuntime: cure("cuda"),
+	ONNXRuntime: cure("onnxruntime"),
+	NVJPEG:      cure("nvjpeg"),
 }
 
 func cure(name string) string {

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,17 +25,15 @@ const (
 
 // String returns the product's name.
 func (c Component) String() string {
-	switch c {
-	case TensorRT:
-		return "TensorRT"
-	case CUDARuntime:
-		return "CUDA runtime"
-	case ONNXRuntime:
-		return "ONNX Runtime"
-	case NVJPEG:
-		return "nvJPEG"
+	return nameOf("Component", int(c), "TensorRT", "CUDA runtime", "ONNX Runtime", "nvJPEG")
+}
+
+// nameOf returns the name of a constant of a type, given those of all in order.
+func nameOf(typ string, value int, names ...string) string {
+	if value < 0 || value >= len(names) {
+		return fmt.Sprintf("%s(%d)", typ, value)
 	}
-	return fmt.Sprintf("Component(%d)", int(c))
+	return names[value]
 }
 
 // Flavor tells TensorRT's three runtimes apart. The other components are always [Full].
@@ -62,21 +61,7 @@ const (
 
 // String describes the source.
 func (s Source) String() string {
-	switch s {
-	case SourceLibPath:
-		return envLibPath
-	case SourceJetPack:
-		return "JetPack"
-	case SourceBundle:
-		return "bundle"
-	case SourceInstalled:
-		return "puretrt install"
-	case SourcePython:
-		return "Python environment"
-	case SourceSystem:
-		return "system"
-	}
-	return fmt.Sprintf("Source(%d)", int(s))
+	return nameOf("Source", int(s), envLibPath, "JetPack", "bundle", "puretrt install", "Python environment", "system")
 }
 
 // File is a library on disk.
@@ -98,21 +83,21 @@ const lineRTX = "rtx"
 
 // A kind is one library, named without the system's prefix, version and extension.
 type kind struct {
-	stem      string
-	component Component
-	flavor    Flavor
-	line      string // empty: the major version in the file name
+	stem   string
+	flavor Flavor
+	line   string // empty: the major version in the file name
 }
 
 // Within a line, the order here is the order of preference.
-var kinds = []kind{
-	{"nvinfer", TensorRT, Full, ""},
-	{"nvinfer_lean", TensorRT, Lean, ""},
-	{"nvinfer_dispatch", TensorRT, Dispatch, ""},
-	{"tensorrt_rtx", TensorRT, Full, lineRTX},
-	{"cudart", CUDARuntime, Full, ""},
-	{"onnxruntime", ONNXRuntime, Full, "1"},
-	{"nvjpeg", NVJPEG, Full, ""},
+var kinds = map[Component][]kind{
+	TensorRT:    {{"nvinfer", Full, ""}, {leanStem, Lean, ""}, {"nvinfer_dispatch", Dispatch, ""}, {"tensorrt_rtx", Full, lineRTX}},
+	CUDARuntime: {{"cudart", Full, ""}},
+	ONNXRuntime: {{"onnxruntime", Full, "1"}},
+	NVJPEG:      {{"nvjpeg", Full, ""}},
+}
+
+func indexOfStem(kinds []kind, stem string) int {
+	return slices.IndexFunc(kinds, func(k kind) bool { return k.stem == stem })
 }
 
 // Find lists the installed copies of c. It loads nothing and reads the environment on each call.
@@ -135,41 +120,43 @@ func Find(c Component) Search {
 	return s
 }
 
+// candidate is a library that has been found in a folder.
 type candidate struct {
 	File
 	target  string // Path with links resolved
-	kind    int
-	version []int
+	kind    int    // its index among the kinds looked for
+	version []int  // from its name or its target's, whichever says more
 }
 
-// scan lists the libraries of a component in one folder, best first.
-func scan(p searchDir, c Component) []candidate {
-	var found []candidate
-	for _, name := range names(p.dir) {
+// librariesIn lists the usable libraries of some kinds in dir, by name.
+func librariesIn(dir string, kinds ...kind) (found []candidate) {
+	for _, name := range matching(dir, "*") {
 		stem, version, ok := sharedlib.ParseName(name)
-		k := slices.IndexFunc(kinds, func(k kind) bool { return k.stem == stem && k.component == c })
-		if k < 0 {
+		k := indexOfStem(kinds, stem)
+		if !ok || k < 0 || !usable(filepath.Join(dir, name)) {
 			continue
 		}
-		path := filepath.Join(p.dir, name)
-		if !ok || !usable(path) {
-			continue
-		}
-		target := realPath(path)
+		file := File{Path: filepath.Join(dir, name), Line: kinds[k].line, Flavor: kinds[k].flavor}
+		target := realPath(file.Path)
 		if v := fileVersion(target); len(v) > len(version) {
 			version = v
 		}
-		line := kinds[k].line
-		if len(version) == 0 {
-			if line == "" {
+		found = append(found, candidate{file, target, k, version})
+	}
+	return found
+}
+
+// scan lists the libraries of a component in one folder, best first.
+func scan(p searchDir, component Component) (found []candidate) {
+	for _, c := range librariesIn(p.dir, kinds[component]...) {
+		if len(c.version) == 0 {
+			if c.Line == "" {
 				continue
 			}
-			version = []int{0}
+			c.version = []int{0}
 		}
-		if line == "" {
-			line = strconv.Itoa(version[0])
-		}
-		found = append(found, candidate{File{path, line, kinds[k].flavor, p.source}, target, k, version})
+		c.Line, c.Source = cmp.Or(c.Line, strconv.Itoa(c.version[0])), p.source
+		found = append(found, c)
 	}
 	slices.SortFunc(found, func(a, b candidate) int {
 		return cmp.Or(
@@ -202,18 +189,11 @@ func usable(path string) bool {
 	return !forAnotherCPU(f)
 }
 
-// names lists a folder in no order. One that cannot be read counts as empty.
-func names(dir string) []string {
-	if !isDir(dir) {
-		return nil
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = f.Close() }()
-	list, _ := f.Readdirnames(-1)
-	return list
+// matching returns the names in dir that match a pattern, in order. A folder that cannot be read counts as empty.
+// Unlike filepath.Glob it takes dir literally, whatever characters it holds.
+func matching(dir, pattern string) []string {
+	names, _ := fs.Glob(os.DirFS(dir), pattern)
+	return names
 }
 
 func isDir(path string) bool {

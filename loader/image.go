@@ -31,6 +31,15 @@ func OpenImage(name string, image []byte) (*Library, error) {
 	return l, nil
 }
 
+// openImage loads an image once. The caller holds mu.
+func openImage(name string, image []byte, deepBind bool) (l *Library, err error) {
+	sum := sha256.Sum256(image)
+	if images[sum] == nil {
+		images[sum], err = loadImage(name, fmt.Sprintf("%x-%s", sum[:16], name), image, deepBind)
+	}
+	return images[sum], err
+}
+
 // cachedCopy returns the path of a file in the cache folder that holds image.
 func cachedCopy(name string, image []byte) (string, error) {
 	dir, err := CacheDir()

@@ -3,7 +3,6 @@
 package loader
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -19,28 +18,21 @@ var (
 	newMemfd = memfd
 )
 
-func openImage(name string, image []byte, deepBind bool) (*Library, error) {
-	sum := sha256.Sum256(image)
-	if l := images[sum]; l != nil {
-		return l, nil
-	}
+// loadImage loads an image from memory or, if the host refuses that, from a copy with the name file.
+func loadImage(name, file string, image []byte, deepBind bool) (*Library, error) {
 	l, err := openMemfd(name, image, deepBind)
-	if refused := (refusedError{}); errors.As(err, &refused) {
-		var path string
-		path, err = cachedCopy(fmt.Sprintf("%x-%s", sum[:16], name), image)
-		if err == nil {
-			l = &Library{path: path}
-			l.handle, err = dlopen(path, deepBind)
-		}
-		if err != nil {
-			err = fmt.Errorf("%w (loading from memory failed too: %w); %s must be writable and allow execution",
-				err, refused.error, envCacheDir)
-		}
+	refused, ok := errors.AsType[refusedError](err)
+	if !ok {
+		return l, err
+	}
+	l = new(Library)
+	l.path, err = cachedCopy(file, image)
+	if err == nil {
+		l.handle, err = dlopen(l.path, deepBind)
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w (loading from memory failed too: %w); %s must be writable and allow execution", err, refused.error, envCacheDir)
 	}
-	images[sum] = l
 	return l, nil
 }
 

@@ -80,17 +80,21 @@ func open(path string, o openOptions) (*Library, error) {
 	return l, nil
 }
 
-// openRegular opens a file and returns its size. It refuses a pipe, whose opening could block.
-func openRegular(path string) (*os.File, int64, error) {
+// readLinkage also rejects a truncated file, on which dlopen would die of SIGBUS, and a pipe, whose opening could block.
+func readLinkage(path string) (linkage, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, 0, err
+		return linkage{}, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, 0, errors.New("not a file")
+		return linkage{}, errors.New("not a file")
 	}
 	f, err := os.Open(path)
-	return f, info.Size(), err
+	if err != nil {
+		return linkage{}, err
+	}
+	defer func() { _ = f.Close() }()
+	return parseLinkage(f, info.Size())
 }
 
 // openDependency finds and loads the library name, which the library at the path user needs.

@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -98,17 +97,12 @@ func (f File) bind(core *Library, path string, _ *openOptions) error {
 	return nil
 }
 
-// openImage loads a copy, since Windows loads DLLs only from files. A service or a read-only cache folder may leave only the temporary one.
-func openImage(name string, image []byte, _ bool) (*Library, error) {
-	sum := sha256.Sum256(image)
-	if l := images[sum]; l != nil {
-		return l, nil
-	}
-	name = fmt.Sprintf("%x-%s.dll", sum[:16], name)
-	path, err := cachedCopy(name, image)
+// loadImage loads a copy, since Windows loads DLLs only from files. A service or a read-only cache folder may leave only the temporary one.
+func loadImage(_, file string, image []byte, _ bool) (*Library, error) {
+	path, err := cachedCopy(file+".dll", image)
 	if err != nil {
 		var tempErr error
-		path, tempErr = copyIn(filepath.Join(os.TempDir(), "puretrt"), name, image)
+		path, tempErr = copyIn(filepath.Join(os.TempDir(), "puretrt"), file+".dll", image)
 		if tempErr != nil {
 			return nil, fmt.Errorf("%w; %w; set %s to a folder that can be written to", err, tempErr, envCacheDir)
 		}
@@ -117,6 +111,5 @@ func openImage(name string, image []byte, _ bool) (*Library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	images[sum] = &Library{path: path, handle: uintptr(handle)}
-	return images[sum], nil
+	return &Library{path: path, handle: uintptr(handle)}, nil
 }

@@ -17,16 +17,11 @@ func forAnotherCPU(f *os.File) bool {
 // linkage is what a DLL's import table tells the system's loader.
 type linkage struct{ needed []string }
 
-func readLinkage(path string) (linkage, error) {
-	r, size, err := openRegular(path)
-	if err != nil {
-		return linkage{}, err
-	}
-	defer func() { _ = r.Close() }()
+func parseLinkage(r *os.File, size int64) (linkage, error) {
 	if err := checkImage(r, size); err != nil {
 		return linkage{}, err
 	}
-	needed, err := sharedlib.Imports(path)
+	needed, err := sharedlib.Imports(r.Name())
 	return linkage{needed}, err
 }
 

@@ -17,6 +17,10 @@ const (
 	envCacheDir = "PURETRT_CACHE_DIR"
 )
 
+// BundleFolder is the name of the folder, beside a program, that holds the libraries shipped with it:
+// one folder for each package, as `puretrt bundle` makes them.
+const BundleFolder = "puretrt-libs"
+
 // CacheDir returns the folder for installed libraries and caches: PURETRT_CACHE_DIR, or else
 // "puretrt" in the user's cache folder. It does not create it.
 func CacheDir() (string, error) {
@@ -51,9 +55,6 @@ func searchDirs() []searchDir {
 	seen := map[string]bool{}
 	add := func(source Source, dirs ...string) {
 		for _, dir := range dirs {
-			if dir == "" {
-				continue
-			}
 			abs, err := filepath.Abs(dir)
 			if target := realPath(abs); err == nil && !seen[target] {
 				seen[target] = true
@@ -68,10 +69,13 @@ func searchDirs() []searchDir {
 	if onJetson() {
 		add(SourceJetPack, systemDirs()...)
 	}
-	add(SourceBundle, bundleDirs()...)
+	// A link to the program finds its bundle too. Here and below, a dot marks a folder that is being filled.
+	if program, err := os.Executable(); err == nil {
+		add(SourceBundle, expand(filepath.Dir(realPath(program)), BundleFolder, BundleFolder+"/[^.]*")...)
+	}
 	if dir, err := InstallDir(); err == nil {
 		add(SourceInstalled, dir)
-		add(SourceInstalled, expand(dir, "[^.]*")...) // a dot marks an install in progress
+		add(SourceInstalled, expand(dir, "[^.]*")...)
 	}
 	add(SourcePython, pythonDirs()...)
 	add(SourceSystem, systemDirs()...)
@@ -112,24 +116,11 @@ func pythonDirs() []string {
 	return append(dirs, expand(os.Getenv("CONDA_PREFIX"), condaDir)...)
 }
 
-// expand returns the folders under base that match the patterns, higher numbers first.
-// Unlike filepath.Glob it takes base literally, whatever characters it holds.
-func expand(base string, patterns ...string) []string {
-	if base == "" {
-		return nil
-	}
-	var dirs []string
+// expand returns the folders under base that match the patterns, higher numbers first. An empty base has none.
+func expand(base string, patterns ...string) (dirs []string) {
 	for _, pattern := range patterns {
 		first, rest, more := strings.Cut(pattern, "/")
-		matches := []string{first}
-		if strings.ContainsAny(first, "*[") {
-			matches = slices.DeleteFunc(names(base), func(name string) bool {
-				ok, _ := filepath.Match(first, name)
-				return !ok
-			})
-			slices.SortFunc(matches, newestFirst)
-		}
-		for _, name := range matches {
+		for _, name := range slices.SortedFunc(slices.Values(matching(base, first)), newestFirst) {
 			switch dir := filepath.Join(base, name); {
 			case !isDir(dir):
 			case more:

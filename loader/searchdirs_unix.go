@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 )
 
@@ -82,10 +81,7 @@ func ldConf(path string, seen map[string]bool) []string {
 		return nil
 	}
 	seen[path] = true
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil
-	}
+	text, _ := os.ReadFile(path)
 	var dirs []string
 	for line := range strings.Lines(string(text)) {
 		line, _, _ = strings.Cut(line, "#")
@@ -97,10 +93,8 @@ func ldConf(path string, seen map[string]bool) []string {
 					base = systemRoot
 				}
 				dir := filepath.Join(base, filepath.Dir(pattern))
-				for _, name := range slices.Sorted(slices.Values(names(dir))) {
-					if ok, _ := filepath.Match(filepath.Base(pattern), name); ok {
-						dirs = append(dirs, ldConf(filepath.Join(dir, name), seen)...)
-					}
+				for _, name := range matching(dir, filepath.Base(pattern)) {
+					dirs = append(dirs, ldConf(filepath.Join(dir, name), seen)...)
 				}
 			}
 		} else if dir := filepath.Join(systemRoot, line); filepath.IsAbs(line) && isDir(dir) {

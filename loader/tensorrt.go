@@ -26,10 +26,10 @@ func (f File) Open() (*Library, error) {
 
 func (f File) open() (*Library, error) {
 	o := openOptions{rpath: f.packageDirs()}
-	if f.Flavor != Dispatch || opened[realPath(f.Path)] != nil {
-		return open(f.Path, o)
+	var leans []File
+	if f.Flavor == Dispatch && opened[realPath(f.Path)] == nil {
+		leans = f.leans()
 	}
-	leans := f.leans()
 	if len(leans) == 0 {
 		return open(f.Path, o)
 	}
@@ -47,7 +47,7 @@ func (f File) open() (*Library, error) {
 func (f File) OpenParser() (*Library, error) {
 	switch {
 	case f.Flavor != Full:
-		return f.lacks("ONNX parser", "it only runs plans; "+cure(f.Line))
+		return nil, f.lacks("ONNX parser", "it only runs plans; "+cure(f.Line))
 	case f.Line == lineRTX:
 		return f.openCompanion("tensorrt_onnxparser_rtx")
 	}
@@ -59,7 +59,7 @@ func (f File) OpenParser() (*Library, error) {
 func (f File) OpenPlugins() (*Library, error) {
 	switch {
 	case f.Line == lineRTX:
-		return f.lacks("plugin library", "TensorRT for RTX has none")
+		return nil, f.lacks("plugin library", "TensorRT for RTX has none")
 	case f.Flavor == Full:
 		return f.openCompanion(pluginStem)
 	}
@@ -67,11 +67,11 @@ func (f File) OpenPlugins() (*Library, error) {
 }
 
 // lacks returns the error for a part that f's flavor or line does not have.
-func (f File) lacks(what, advice string) (*Library, error) {
+func (f File) lacks(what, advice string) error {
 	if err := available(); err != nil {
-		return nil, fmt.Errorf("open %s: %w", f.Path, err)
+		return fmt.Errorf("open %s: %w", f.Path, err)
 	}
-	return nil, &NotFoundError{What: what + " for " + f.Path, Cure: advice}
+	return &NotFoundError{What: what + " for " + f.Path, Cure: advice}
 }
 
 func (f File) openCompanion(stem string) (*Library, error) {
@@ -142,18 +142,9 @@ func (f File) findCompanion(stem string) (string, error) {
 // bestMatch returns the library in dir whose name agrees with the most of version and contradicts none.
 func bestMatch(dir, stem string, version []int) string {
 	best, most := "", -1
-	for _, name := range names(dir) {
-		named, have, ok := sharedlib.ParseName(name)
-		path := filepath.Join(dir, name)
-		if !ok || named != stem || !usable(path) {
-			continue
-		}
-		if v := fileVersion(realPath(path)); len(v) > len(have) {
-			have = v
-		}
-		n := min(len(have), len(version))
-		if slices.Equal(have[:n], version[:n]) && (n > most || n == most && path < best) {
-			best, most = path, n
+	for _, c := range librariesIn(dir, kind{stem: stem}) {
+		if n := min(len(c.version), len(version)); n > most && slices.Equal(c.version[:n], version[:n]) {
+			best, most = c.Path, n
 		}
 	}
 	return best
@@ -165,8 +156,7 @@ func bestMatch(dir, stem string, version []int) string {
 // if the resources are missing.
 func (f File) PrepareBuilder() error {
 	if f.Flavor != Full {
-		_, err := f.lacks("builder", "it only runs plans; "+cure(f.Line))
-		return err
+		return f.lacks("builder", "it only runs plans; "+cure(f.Line))
 	}
 	mu.Lock()
 	defer mu.Unlock()
@@ -196,9 +186,8 @@ func (f File) provideResources(core *Library, version string) error {
 		e.Tried = append(e.Tried, dir)
 		var errs []error
 		found := false
-		for _, name := range names(dir) {
-			path := filepath.Join(dir, name)
-			if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix) && usable(path) {
+		for _, name := range matching(dir, prefix+"*"+suffix) {
+			if path := filepath.Join(dir, name); usable(path) {
 				found = found || !strings.HasPrefix(name, prefix+"_win") // those build for Windows
 				errs = append(errs, core.provide(name, path))
 			}
@@ -218,10 +207,8 @@ func (f File) provideLean(core *Library, version string) {
 		name = sharedlib.Name(leanStem, version)
 	}
 	near := f.packageDirs()
-	for _, dir := range near {
-		if core.finds(dir) && usable(filepath.Join(dir, name)) {
-			return
-		}
+	if slices.ContainsFunc(near, func(dir string) bool { return core.finds(dir) && usable(filepath.Join(dir, name)) }) {
+		return
 	}
 	for _, lean := range f.leans() {
 		// Only loading a lean runtime tells its version, and the first one loaded keeps the soname. So try only

@@ -66,12 +66,12 @@ func Bundle(ctx context.Context, dir string, names []string, opts *BundleOptions
 	var copies []Package
 	for i, p := range packages {
 		in.name = requests[i].given
-		c := Package{Name: p.Name, Version: p.Version, Dir: filepath.Join(root, filepath.Base(p.Dir))}
-		if slices.Contains(copies, c) {
+		if slices.ContainsFunc(packages[:i], func(earlier Package) bool { return earlier.Dir == p.Dir }) {
 			continue
 		}
 		leaveOut := func(file string) bool { return opts.RunOnly && requests[i].onlyBuilds(file) }
-		if err := in.copyPackage(ctx, p.Dir, c.Dir, leaveOut); err != nil {
+		c, err := publish(root, p.Name, func(_, staged string) (manifest, error) { return in.copyPackage(ctx, p.Dir, staged, leaveOut) })
+		if err != nil {
 			return copies, fmt.Errorf("bundle %s: %w", in.name, err)
 		}
 		in.report(Finished, 0, 0)
@@ -105,28 +105,19 @@ func (e entry) onlyBuilds(file string) bool {
 	return builderFile.MatchString(file) || e.lean != "" && strings.Contains(file, "nvinfer_lean")
 }
 
-// copyPackage copies the package in the folder from to the folder to, whole or not at all.
-func (in *installer) copyPackage(ctx context.Context, from, to string, leaveOut func(file string) bool) error {
+// copyPackage copies the files of the package in the folder from to the folder to, and returns their manifest.
+func (in *installer) copyPackage(ctx context.Context, from, to string, leaveOut func(file string) bool) (manifest, error) {
 	m, err := readManifest(from)
 	if err != nil {
-		return err
+		return m, err
 	}
 	maps.DeleteFunc(m.Files, func(file string, _ int64) bool { return leaveOut(file) })
-	work, err := newWorkDir(filepath.Dir(to), m.Name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(work) }()
-	staged := filepath.Join(work, "staged")
-	if err := os.Mkdir(staged, 0o755); err != nil {
-		return err
-	}
-	progress := in.meter(ctx, Copying)
+	progress := &meter{ctx: ctx, in: in, stage: Copying}
 	for _, size := range m.Files {
 		progress.total += size
 	}
 	for file := range m.Files {
-		err := create(filepath.Join(staged, file), func(w io.Writer) error {
+		err := create(filepath.Join(to, file), func(w io.Writer) error {
 			r, err := os.Open(filepath.Join(from, file))
 			if err != nil {
 				return err
@@ -135,10 +126,10 @@ func (in *installer) copyPackage(ctx context.Context, from, to string, leaveOut 
 			return progress.copy(w, r)
 		})
 		if err != nil {
-			return err
+			return m, err
 		}
 	}
-	return m.publish(staged, to, filepath.Join(work, "old"))
+	return m, nil
 }
 
 // removeOtherVersions removes what an earlier bundle holds of the same items, since the loader would take the newest.

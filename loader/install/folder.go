@@ -25,8 +25,12 @@ type manifest struct {
 	dir string // where it was read
 }
 
+// folder returns the name of the package's folder. A copy keeps that of its original.
 func (m manifest) folder() string {
-	if m.CUDA == 0 || m.Name == "cuda" {
+	switch {
+	case m.dir != "":
+		return filepath.Base(m.dir)
+	case m.CUDA == 0 || m.Name == "cuda":
 		return m.Name + "-" + m.Version
 	}
 	return fmt.Sprintf("%s-%s-cu%d", m.Name, m.Version, m.CUDA)
@@ -50,23 +54,35 @@ func (m manifest) intact() bool {
 	return len(m.Files) > 0
 }
 
-// publish moves staged to dir in one step, and what was there to trash. If it fails, dir is as it was.
-func (m manifest) publish(staged, dir, trash string) error {
-	text, err := json.MarshalIndent(m, "", "  ")
+// publish makes the folder of a package in root, whole or not at all. fill puts the files in staged, and may keep
+// others in work. If anything fails, what was there stays.
+func publish(root, name string, fill func(work, staged string) (manifest, error)) (Package, error) {
+	work, err := newWorkDir(root, name)
 	if err != nil {
-		return err
+		return Package{}, err
 	}
+	defer func() { _ = os.RemoveAll(work) }()
+	staged, trash := filepath.Join(work, "staged"), filepath.Join(work, "old")
+	if err := os.Mkdir(staged, 0o755); err != nil {
+		return Package{}, err
+	}
+	m, err := fill(work, staged)
+	if err != nil {
+		return Package{}, err
+	}
+	p := Package{Name: name, Version: m.Version, Dir: filepath.Join(root, m.folder())}
+	text, _ := json.MarshalIndent(m, "", "  ") // Strings and numbers always encode.
 	if err := os.WriteFile(filepath.Join(staged, manifestName), text, 0o644); err != nil {
-		return err
+		return p, err
 	}
-	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if err := os.Rename(p.Dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return p, err
 	}
-	err = os.Rename(staged, dir)
+	err = os.Rename(staged, p.Dir)
 	if err != nil {
-		_ = os.Rename(trash, dir)
+		_ = os.Rename(trash, p.Dir)
 	}
-	return err
+	return p, err
 }
 
 func readManifest(dir string) (manifest, error) {

@@ -166,17 +166,10 @@ func (in *installer) installAll(ctx context.Context, requests []request) ([]Pack
 
 // A meter copies files, reports the bytes of all of them together, and stops when the context ends.
 type meter struct {
+	ctx         context.Context
+	in          *installer
+	stage       Stage
 	done, total int64
-	step        func() error
-}
-
-func (in *installer) meter(ctx context.Context, stage Stage) *meter {
-	m := new(meter)
-	m.step = func() error {
-		in.report(stage, m.done, m.total)
-		return ctx.Err()
-	}
-	return m
 }
 
 func (m *meter) copy(w io.Writer, r io.Reader) error {
@@ -187,7 +180,8 @@ func (m *meter) copy(w io.Writer, r io.Reader) error {
 			return err
 		}
 		m.done += n
-		if err := m.step(); err != nil {
+		m.in.report(m.stage, m.done, m.total)
+		if err := m.ctx.Err(); err != nil {
 			return err
 		}
 	}
@@ -219,26 +213,17 @@ func (in *installer) install(ctx context.Context, r request) (Package, error) {
 		return p, nil
 	}
 
-	work, err := newWorkDir(in.root, r.Name)
-	if err != nil {
-		return Package{}, err
-	}
-	defer func() { _ = os.RemoveAll(work) }()
-
-	m, wheels, err := in.fetch(ctx, r, work)
-	if err != nil {
-		return Package{}, err
-	}
-	staged := filepath.Join(work, "staged")
-	m.Files, err = in.unpack(ctx, wheels, staged)
-	if err != nil {
-		return Package{}, err
-	}
-	if !m.has(r.library) {
-		return Package{}, fmt.Errorf("%s holds no %s; ask for another version", filepath.Base(wheels[0].path), r.library)
-	}
-	p := Package{Name: r.Name, Version: m.Version, Dir: filepath.Join(in.root, m.folder())}
-	return p, m.publish(staged, p.Dir, filepath.Join(work, "old"))
+	return publish(in.root, r.Name, func(work, staged string) (manifest, error) {
+		m, wheels, err := in.fetch(ctx, r, work)
+		if err != nil {
+			return m, err
+		}
+		m.Files, err = in.unpack(ctx, wheels, staged)
+		if err == nil && !m.has(r.library) {
+			err = fmt.Errorf("%s holds no %s; ask for another version", filepath.Base(wheels[0].path), r.library)
+		}
+		return m, err
+	})
 }
 
 func (in *installer) lock(ctx context.Context, name string) (unlock func(), err error) {

@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -217,10 +216,7 @@ func (in *installer) unpack(ctx context.Context, wheels []wheel, dir string) (ma
 		}
 		all = append(all, list...)
 	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return nil, err
-	}
-	progress := in.meter(ctx, Unpacking)
+	progress := &meter{ctx: ctx, in: in, stage: Unpacking}
 	for _, m := range all {
 		progress.total += int64(m.UncompressedSize64)
 	}
