@@ -19,15 +19,10 @@ type inferResponse struct {
 // ProtoReflect shows the response to any other codec as an empty message, with everything in unknown fields.
 func (m *inferResponse) ProtoReflect() protoreflect.Message {
 	message := m.Empty.ProtoReflect()
-	if x := m.exchange; x != nil {
-		b := x.response.AppendProto(nil)
-		for _, out := range x.response.Outputs {
-			data := x.response.Tensor(out).Bytes()
-			b = append(wire.AppendRawPrefix(b, len(data)), data...)
-		}
-		message.SetUnknown(b)
-		m.exchange = nil
-		x.release()
+	if m.exchange != nil {
+		parts := m.encode()
+		defer parts.Free()
+		message.SetUnknown(parts.Materialize())
 	}
 	return message
 }
@@ -37,12 +32,15 @@ type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(proto.Name)} }
 
-// Marshal gives gRPC the outputs' own memory. The exchange is released once the last of it has been sent.
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	m, ok := v.(*inferResponse)
-	if !ok || m.exchange == nil {
-		return c.CodecV2.Marshal(v)
+	if m, ok := v.(*inferResponse); ok && m.exchange != nil {
+		return m.encode(), nil
 	}
+	return c.CodecV2.Marshal(v)
+}
+
+// encode returns the message with the outputs in their own memory. The exchange is released once the last of that has been freed.
+func (m *inferResponse) encode() mem.BufferSlice {
 	x := m.exchange
 	m.exchange = nil
 	x.refs.Store(1)
@@ -61,7 +59,7 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	if len(b) > 0 {
 		parts = append(parts, mem.SliceBuffer(b))
 	}
-	return parts, nil
+	return parts
 }
 
 // Get is required by [mem.BufferPool]. gRPC calls only Put.

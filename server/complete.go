@@ -52,8 +52,6 @@ func (spec *modelSpec) complete(ctx context.Context, log *slog.Logger) error {
 		}
 		return err
 	}
-	// Warming up captures CUDA graphs and allocates device buffers, which the CPU has no use for.
-	spec.noWarmUp = !spec.onGPU
 	if spec.dynamicBatching && spec.maxBatchSize == 0 {
 		log.Warn("config.pbtxt has dynamic_batching, which has no effect without a batch axis and a max_batch_size")
 		spec.dynamicBatching = false
@@ -82,14 +80,14 @@ func (spec *modelSpec) assignDevices(d *session.Description, o *session.Options,
 	counts := map[cuda.Device]int{}
 	for _, g := range spec.groups {
 		devices := all
-		if len(g.gpus) > 0 && err == nil && !spec.cpuOnly {
+		if len(g.GetGpus()) > 0 && err == nil && !spec.cpuOnly {
 			devices = nil
-			for _, n := range g.gpus {
+			for _, n := range g.GetGpus() {
 				devices = append(devices, cuda.Device(n))
 			}
 		}
 		for _, device := range devices {
-			counts[device] += g.count
+			counts[device] += max(int(g.GetCount()), 1)
 		}
 	}
 	spec.devices = all

@@ -7,7 +7,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/puretrt/puretrt/server/inference"
 	"github.com/puretrt/puretrt/server/internal/config"
+	"github.com/puretrt/puretrt/server/internal/wire"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -73,4 +75,38 @@ func findOr[T configTensor](list []T, blank T) T {
 		return list[i]
 	}
 	return blank
+}
+
+// protocolShape returns a tensor's shape for metadata. The protocol cannot say that a rank is unknown, so that becomes [-1].
+func protocolShape(info tensor.Info) tensor.Shape {
+	if info.Shape == nil {
+		return tensor.Shape{-1}
+	}
+	return info.Shape
+}
+
+func (s *Server) modelConfig(name, number string) (*config.Model, error) {
+	v, err := s.find(name, number)
+	if err != nil {
+		return nil, err
+	}
+	return v.config, nil
+}
+
+func (s *Server) modelMetadata(name, number string) (*inference.ModelMetadataResponse, error) {
+	v, err := s.find(name, number)
+	if err != nil {
+		return nil, err
+	}
+	describe := func(infos []tensor.Info) (list []*inference.ModelMetadataResponse_TensorMetadata) {
+		for _, info := range infos {
+			list = append(list, &inference.ModelMetadataResponse_TensorMetadata{Name: info.Name, Datatype: wire.TypeName(info.DataType), Shape: protocolShape(info)})
+		}
+		return list
+	}
+	m := &inference.ModelMetadataResponse{Name: name, Platform: v.config.GetPlatform(), Inputs: describe(v.inputs), Outputs: describe(v.outputs)}
+	for _, other := range v.model.state.Load().versions {
+		m.Versions = append(m.Versions, other.number)
+	}
+	return m, nil
 }

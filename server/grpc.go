@@ -41,10 +41,31 @@ func (s *Server) RegisterGRPC(r grpc.ServiceRegistrar) {
 			// These need no token, so they must not be able to use up the budget. Nor may they fail when it is used up.
 			desc.Methods[i].Handler = receiving(method.Handler, newUnbudgetedExchange, maxHealthBytes)
 		default:
-			desc.Methods[i].Handler = receiving(method.Handler, s.newExchange, min(s.options.MaxBodyBytes, maxControlBytes))
+			desc.Methods[i].Handler = receiving(s.guarded(method.Handler), s.newExchange, min(s.options.MaxBodyBytes, maxControlBytes))
 		}
 	}
 	r.RegisterService(&desc, &service{s: s})
+}
+
+// guarded makes a generated handler check the token, after the caller's interceptor, and give its errors their status.
+func (s *Server) guarded(handler grpc.MethodHandler) grpc.MethodHandler {
+	return func(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		return handler(service, ctx, decode, func(ctx context.Context, request any, info *grpc.UnaryServerInfo, method grpc.UnaryHandler) (any, error) {
+			return s.call(ctx, request, info, intercept, method)
+		})
+	}
+}
+
+// call runs a method that needs the token. intercept may be nil.
+func (s *Server) call(ctx context.Context, request any, info *grpc.UnaryServerInfo, intercept grpc.UnaryServerInterceptor, method grpc.UnaryHandler) (any, error) {
+	if intercept != nil {
+		return intercept(ctx, request, info, func(ctx context.Context, request any) (any, error) { return s.call(ctx, request, info, nil, method) })
+	}
+	if err := s.authorizeCall(ctx); err != nil {
+		return nil, grpcError(err)
+	}
+	response, err := method(ctx, request)
+	return response, grpcError(err)
 }
 
 func (s *Server) authorizeCall(ctx context.Context) error {
@@ -72,17 +93,11 @@ func receiving(handler grpc.MethodHandler, newExchange func() *exchange, limit i
 }
 
 func (s *Server) handleInfer(service any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature.
-	if intercept == nil {
-		return s.inferGRPC(ctx, decode)
-	}
 	info := &grpc.UnaryServerInfo{Server: service, FullMethod: inference.GRPCInferenceService_ModelInfer_FullMethodName}
-	return intercept(ctx, new(emptypb.Empty), info, func(ctx context.Context, _ any) (any, error) { return s.inferGRPC(ctx, decode) })
+	return s.call(ctx, new(emptypb.Empty), info, intercept, func(ctx context.Context, _ any) (any, error) { return s.inferGRPC(ctx, decode) })
 }
 
 func (s *Server) inferGRPC(ctx context.Context, decode func(any) error) (any, error) {
-	if err := s.authorizeCall(ctx); err != nil {
-		return nil, grpcError(err)
-	}
 	x := s.newExchange()
 	err := x.receive(ctx, decode, s.options.MaxBodyBytes)
 	if err == nil {
@@ -94,12 +109,12 @@ func (s *Server) inferGRPC(ctx context.Context, decode func(any) error) (any, er
 	s.record(x.request.Model, x.began, err)
 	if err != nil {
 		x.release()
-		return nil, grpcError(err)
+		return nil, err
 	}
 	return &inferResponse{exchange: x}, nil
 }
 
-// service implements the calls other than ModelInfer.
+// service implements the calls other than ModelInfer. All but the health checks are [Server.guarded].
 type service struct {
 	inference.UnimplementedGRPCInferenceServiceServer
 	s *Server
@@ -113,83 +128,51 @@ func (g *service) ServerReady(context.Context, *inference.ServerReadyRequest) (*
 	return &inference.ServerReadyResponse{Ready: g.s.ready() == nil}, nil
 }
 
-func (g *service) ModelReady(ctx context.Context, r *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
-	if err := g.s.authorizeCall(ctx); err != nil {
-		return nil, grpcError(err)
-	}
+func (g *service) ModelReady(_ context.Context, r *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
 	return &inference.ModelReadyResponse{Ready: g.s.modelReady(r.GetName(), r.GetVersion()) == nil}, nil
 }
 
-func (g *service) ServerMetadata(ctx context.Context, _ *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	if err := g.s.authorizeCall(ctx); err != nil {
-		return nil, grpcError(err)
-	}
+func (g *service) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
 	return g.s.metadata(), nil
 }
 
-func (g *service) find(ctx context.Context, name, number string) (*version, error) {
-	if err := g.s.authorizeCall(ctx); err != nil {
-		return nil, grpcError(err)
-	}
-	v, err := g.s.find(name, number)
-	return v, grpcError(err)
+func (g *service) ModelMetadata(_ context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
+	return g.s.modelMetadata(r.GetName(), r.GetVersion())
 }
 
-func (g *service) ModelMetadata(ctx context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
-	v, err := g.find(ctx, r.GetName(), r.GetVersion())
+func (g *service) ModelConfig(_ context.Context, r *inference.ModelConfigRequest) (*inference.ModelConfigResponse, error) {
+	c, err := g.s.modelConfig(r.GetName(), r.GetVersion())
 	if err != nil {
 		return nil, err
 	}
-	return v.metadata(), nil
+	encoded, err := proto.Marshal(c)
+	return &inference.ModelConfigResponse{Config: encoded}, err
 }
 
-func (g *service) ModelConfig(ctx context.Context, r *inference.ModelConfigRequest) (*inference.ModelConfigResponse, error) {
-	v, err := g.find(ctx, r.GetName(), r.GetVersion())
-	if err != nil {
-		return nil, err
-	}
-	encoded, err := proto.Marshal(v.config)
-	return &inference.ModelConfigResponse{Config: encoded}, grpcError(err)
+func (g *service) ModelStatistics(_ context.Context, r *inference.ModelStatisticsRequest) (*inference.ModelStatisticsResponse, error) {
+	return g.s.statistics(r.GetName(), r.GetVersion())
 }
 
-func (g *service) ModelStatistics(ctx context.Context, r *inference.ModelStatisticsRequest) (*inference.ModelStatisticsResponse, error) {
-	if err := g.s.authorizeCall(ctx); err != nil {
-		return nil, grpcError(err)
-	}
-	response, err := g.s.statistics(r.GetName(), r.GetVersion())
-	return response, grpcError(err)
-}
-
-func (g *service) mayControl(ctx context.Context, repository string) error {
-	if err := g.s.authorizeCall(ctx); err != nil {
-		return grpcError(err)
-	}
-	if repository != "" {
-		return grpcError(refuse(invalid, "this server has one repository: leave repository_name empty"))
-	}
-	return grpcError(g.s.mayControl())
-}
-
-func (g *service) RepositoryIndex(ctx context.Context, r *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
-	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+func (g *service) RepositoryIndex(_ context.Context, r *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
+	if err := g.s.mayControl(r.GetRepositoryName()); err != nil {
 		return nil, err
 	}
 	return &inference.RepositoryIndexResponse{Models: g.s.index(r.GetReady())}, nil
 }
 
 func (g *service) RepositoryModelLoad(ctx context.Context, r *inference.RepositoryModelLoadRequest) (*inference.RepositoryModelLoadResponse, error) {
-	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+	if err := g.s.mayControl(r.GetRepositoryName()); err != nil {
 		return nil, err
 	}
 	if len(r.GetParameters()) > 0 {
-		return nil, grpcError(errOverride)
+		return nil, errOverride
 	}
-	return &inference.RepositoryModelLoadResponse{}, grpcError(g.s.Load(ctx, r.GetModelName()))
+	return &inference.RepositoryModelLoadResponse{}, g.s.Load(ctx, r.GetModelName())
 }
 
 func (g *service) RepositoryModelUnload(ctx context.Context, r *inference.RepositoryModelUnloadRequest) (*inference.RepositoryModelUnloadResponse, error) {
-	if err := g.mayControl(ctx, r.GetRepositoryName()); err != nil {
+	if err := g.s.mayControl(r.GetRepositoryName()); err != nil {
 		return nil, err
 	}
-	return &inference.RepositoryModelUnloadResponse{}, grpcError(g.s.Unload(ctx, r.GetModelName()))
+	return &inference.RepositoryModelUnloadResponse{}, g.s.Unload(ctx, r.GetModelName())
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/puretrt/puretrt/server/internal/config"
@@ -24,122 +23,99 @@ import (
 // headerLength is the HTTP header that gives the size of the JSON in a body where binary tensors follow it.
 const headerLength = "Inference-Header-Content-Length"
 
+// endpoint answers an HTTP request with a value to send as JSON, or with nil if there is nothing more to send.
+type endpoint func(http.ResponseWriter, *http.Request) (any, error)
+
+func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if value, err := e(w, r); err != nil {
+		writeError(w, err)
+	} else if value != nil {
+		writeJSON(w, http.StatusOK, value)
+	}
+}
+
 // Handler returns the protocol's HTTP interface, at /v2 and below, and Prometheus metrics at /metrics.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
-	open := func(pattern string, f func(http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := f(w, r); err != nil {
-				writeError(w, err)
-			}
-		})
-	}
-	guarded := func(pattern string, f func(http.ResponseWriter, *http.Request) error) {
-		open(pattern, func(w http.ResponseWriter, r *http.Request) error {
-			if err := s.authorize(r.Header["Authorization"]); err != nil {
-				return err
-			}
-			return f(w, r)
-		})
-	}
 	// The health checks need no token, so they do not say what is wrong.
-	open("GET /v2/health/live", func(w http.ResponseWriter, _ *http.Request) error { return writeHealth(w, "live", s.Err()) })
-	open("GET /v2/health/ready", func(w http.ResponseWriter, _ *http.Request) error { return writeHealth(w, "ready", s.ready()) })
+	for name, problem := range map[string]func() error{"live": s.Err, "ready": s.ready} {
+		mux.HandleFunc("GET /v2/health/"+name, func(w http.ResponseWriter, _ *http.Request) {
+			status := http.StatusOK
+			if problem() != nil {
+				status = http.StatusServiceUnavailable
+			}
+			writeJSON(w, status, map[string]bool{name: status == http.StatusOK})
+		})
+	}
+	guarded := func(pattern string, e endpoint) {
+		mux.Handle(pattern, endpoint(func(w http.ResponseWriter, r *http.Request) (any, error) {
+			if err := s.authorize(r.Header["Authorization"]); err != nil {
+				return nil, err
+			}
+			return e(w, r)
+		}))
+	}
 	for _, pattern := range []string{"GET /v2", "GET /v2/{$}"} {
-		guarded(pattern, func(w http.ResponseWriter, _ *http.Request) error { return writeMessage(w, s.metadata()) })
+		guarded(pattern, func(http.ResponseWriter, *http.Request) (any, error) { return s.metadata(), nil })
 	}
 	for _, path := range []string{"/v2/models/{name}", "/v2/models/{name}/versions/{version}"} {
-		guarded("GET "+path, s.withVersion(writeMetadata))
-		guarded("GET "+path+"/config", s.withVersion(func(w http.ResponseWriter, v *version) error {
-			return writeJSON(w, http.StatusOK, config.Plain(v.config))
-		}))
-		guarded("GET "+path+"/ready", s.serveModelReady)
-		guarded("POST "+path+"/infer", s.serveInfer)
-		guarded("GET "+path+"/stats", s.serveStatistics)
+		guarded("GET "+path, aboutModel(s.modelMetadata))
+		guarded("GET "+path+"/config", aboutModel(s.modelConfig))
+		guarded("GET "+path+"/stats", aboutModel(s.statistics))
+		guarded("GET "+path+"/ready", func(_ http.ResponseWriter, r *http.Request) (any, error) {
+			return map[string]any{"name": r.PathValue("name"), "ready": true}, s.modelReady(r.PathValue("name"), r.PathValue("version"))
+		})
+		guarded("POST "+path+"/infer", func(w http.ResponseWriter, r *http.Request) (any, error) { return nil, s.serveInfer(w, r) })
 	}
-	guarded("GET /v2/models/stats", s.serveStatistics)
-	guarded("POST /v2/repository/index", s.serveIndex)
-	guarded("POST /v2/repository/models/{name}/load", func(w http.ResponseWriter, r *http.Request) error {
-		body, err := s.readControl(w, r)
-		if err != nil {
-			return err
-		} else if len(body.Parameters) > 0 {
-			return errOverride
+	guarded("GET /v2/models/stats", aboutModel(s.statistics))
+	guarded("POST /v2/repository/index", s.control(func(_ *http.Request, c controlRequest) (any, error) { return s.index(c.Ready), nil }))
+	guarded("POST /v2/repository/models/{name}/load", s.control(func(r *http.Request, c controlRequest) (any, error) {
+		if len(c.Parameters) > 0 {
+			return nil, errOverride
 		}
-		return s.Load(r.Context(), r.PathValue("name"))
-	})
-	guarded("POST /v2/repository/models/{name}/unload", func(w http.ResponseWriter, r *http.Request) error {
-		if _, err := s.readControl(w, r); err != nil {
-			return err
-		}
-		return s.Unload(r.Context(), r.PathValue("name"))
-	})
+		return nil, s.Load(r.Context(), r.PathValue("name"))
+	}))
+	guarded("POST /v2/repository/models/{name}/unload", s.control(func(r *http.Request, _ controlRequest) (any, error) {
+		return nil, s.Unload(r.Context(), r.PathValue("name"))
+	}))
 	for _, e := range unsupportedExtensions {
 		for _, pattern := range e.patterns {
-			guarded(pattern, func(http.ResponseWriter, *http.Request) error { return errUnsupported(e.name) })
+			guarded(pattern, func(http.ResponseWriter, *http.Request) (any, error) { return nil, errUnsupported(e.name) })
 		}
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(s.metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	guarded("GET /metrics", func(w http.ResponseWriter, r *http.Request) error {
+	guarded("GET /metrics", func(w http.ResponseWriter, r *http.Request) (any, error) {
 		exporter.ServeHTTP(w, r)
-		return nil
+		return nil, nil
 	})
-	guarded("/", func(_ http.ResponseWriter, r *http.Request) error {
-		return refuse(notFound, "this server has no %.20s %.200q", r.Method, r.URL.Path)
+	guarded("/", func(_ http.ResponseWriter, r *http.Request) (any, error) {
+		return nil, refuse(notFound, "this server has no %.20s %.200q", r.Method, r.URL.Path)
 	})
 	return mux
 }
 
-func (s *Server) withVersion(f func(http.ResponseWriter, *version) error) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		v, err := s.find(r.PathValue("name"), r.PathValue("version"))
+// aboutModel answers with a message about the model and the version in the path.
+func aboutModel[M proto.Message](get func(name, number string) (M, error)) endpoint {
+	return func(_ http.ResponseWriter, r *http.Request) (any, error) {
+		message, err := get(r.PathValue("name"), r.PathValue("version"))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		return f(w, v)
+		return config.Plain(message), nil
 	}
 }
 
-func writeJSON(w http.ResponseWriter, status int, value any) error {
+func writeJSON(w http.ResponseWriter, status int, value any) {
 	body, err := json.Marshal(value)
 	if err != nil {
-		return err
+		writeError(w, err)
+		return
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // It fails only if the client has gone.
-	return nil
-}
-
-func writeMessage(w http.ResponseWriter, m proto.Message) error {
-	body, err := protojson.Marshal(m)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, json.RawMessage(body))
-}
-
-func writeHealth(w http.ResponseWriter, name string, problem error) error {
-	if problem != nil {
-		return writeJSON(w, http.StatusServiceUnavailable, map[string]bool{name: false})
-	}
-	return writeJSON(w, http.StatusOK, map[string]bool{name: true})
-}
-
-// writeMetadata does not use protojson, which would quote the dimensions.
-func writeMetadata(w http.ResponseWriter, v *version) error {
-	m := v.metadata()
-	body := map[string]any{"name": m.GetName(), "versions": m.GetVersions(), "platform": m.GetPlatform()}
-	for key, tensors := range map[string][]*tensorMetadata{"inputs": m.GetInputs(), "outputs": m.GetOutputs()} {
-		list := []any{}
-		for _, t := range tensors {
-			list = append(list, map[string]any{"name": t.GetName(), "datatype": t.GetDatatype(), "shape": t.GetShape()})
-		}
-		body[key] = list
-	}
-	return writeJSON(w, http.StatusOK, body)
 }
 
 func writeError(w http.ResponseWriter, err error) {
@@ -150,7 +126,7 @@ func writeError(w http.ResponseWriter, err error) {
 	case overloaded:
 		w.Header().Set("Retry-After", "1")
 	}
-	_ = writeJSON(w, o.http, map[string]string{"error": err.Error()}) // Strings always encode.
+	writeJSON(w, o.http, map[string]string{"error": err.Error()})
 }
 
 // readHTTP reads a request's body into x.body, and decompresses it.
@@ -194,10 +170,10 @@ func (s *Server) readHTTP(w http.ResponseWriter, r *http.Request, x *exchange, l
 }
 
 func (s *Server) serveInfer(w http.ResponseWriter, r *http.Request) (err error) {
-	x, name := s.newExchange(), r.PathValue("name")
+	x := s.newExchange()
 	defer x.release()
 	header, binary, err := s.inferHTTP(w, r, x)
-	s.record(name, x.began, err)
+	s.record(r.PathValue("name"), x.began, err)
 	if err != nil {
 		return err
 	}
@@ -259,28 +235,24 @@ func (x *exchange) decodeHTTP(v *version, jsonSize string, limit int64) error {
 	return x.request.DecodeJSON(x.body[:split], x.body[split:], limit)
 }
 
-func (s *Server) serveModelReady(w http.ResponseWriter, r *http.Request) error {
-	if err := s.modelReady(r.PathValue("name"), r.PathValue("version")); err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, map[string]any{"name": r.PathValue("name"), "ready": true})
-}
-
-func (s *Server) serveStatistics(w http.ResponseWriter, r *http.Request) error {
-	response, err := s.statistics(r.PathValue("name"), r.PathValue("version"))
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, config.Plain(response))
-}
-
 type controlRequest struct {
 	Ready      bool
 	Parameters map[string]json.RawMessage
 }
 
+// control answers a request of the repository extension, whose body may be empty.
+func (s *Server) control(answer func(*http.Request, controlRequest) (any, error)) endpoint {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		c, err := s.readControl(w, r)
+		if err != nil {
+			return nil, err
+		}
+		return answer(r, c)
+	}
+}
+
 func (s *Server) readControl(w http.ResponseWriter, r *http.Request) (c controlRequest, err error) {
-	if err := s.mayControl(); err != nil {
+	if err := s.mayControl(""); err != nil {
 		return c, err
 	}
 	x := s.newExchange()
@@ -292,12 +264,4 @@ func (s *Server) readControl(w http.ResponseWriter, r *http.Request) (c controlR
 		return c, refuse(invalid, "the body is not a request of the repository extension: %w", err)
 	}
 	return c, nil
-}
-
-func (s *Server) serveIndex(w http.ResponseWriter, r *http.Request) error {
-	c, err := s.readControl(w, r)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, s.index(c.Ready))
 }

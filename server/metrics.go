@@ -1,6 +1,7 @@
 package server
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,8 +19,6 @@ type metrics struct {
 	server                                         *Server
 	requests, loadFailures                         *prometheus.CounterVec
 	requestTime, queueTime, computeTime, batchSize *prometheus.HistogramVec
-	ready, queued, memory, inFlight, live          *prometheus.Desc
-	building, buildFailed, fallbackBatches         *prometheus.Desc
 	unknown                                        modelMetrics
 	uuids                                          func() map[cuda.Device]string
 }
@@ -38,9 +37,6 @@ func newMetrics(s *Server) *metrics {
 	histogram := func(name, help string, buckets []float64) *prometheus.HistogramVec {
 		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"model"})
 	}
-	gauge := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc(name, help, labels, nil)
-	}
 	seconds := prometheus.ExponentialBuckets(50e-6, 2, 20)
 	m := &metrics{
 		server:       s,
@@ -51,15 +47,6 @@ func newMetrics(s *Server) *metrics {
 		queueTime:    histogram("puretrt_queue_seconds", "Time that a request waited for its batch to start.", seconds),
 		computeTime:  histogram("puretrt_compute_seconds", "Time that a batch ran, copies included.", seconds),
 		batchSize:    histogram("puretrt_batch_size", "Rows in a batch, without filler.", prometheus.ExponentialBuckets(1, 2, 11)),
-		ready:        gauge("puretrt_model_ready", "1 for each version that is loaded.", "model", "version"),
-		queued:       gauge("puretrt_queued_requests", "Requests that are waiting.", "model", "version"),
-		memory:       gauge("puretrt_gpu_memory_bytes", "GPU memory that TensorRT holds through the allocator.", "model", "version"),
-		inFlight:     gauge("puretrt_bytes_in_flight", "Memory that requests hold of the server's budget."),
-		live:         gauge("puretrt_live", "0 after a fatal CUDA error, and otherwise 1."),
-
-		building:        gauge("puretrt_engines_building", "1 while an engine is built in the background.", "model", "version"),
-		buildFailed:     gauge("puretrt_engines_failed", "1 once a build in the background has failed, so the fallback serves in its place.", "model", "version"),
-		fallbackBatches: gauge("puretrt_fallback_batches_total", "Batches that the fallback answered in the engines' place.", "model", "version"),
 	}
 	m.unknown = modelMetrics{requests: m.requests.MustCurryWith(prometheus.Labels{"model": ""})}
 	return m
@@ -91,29 +78,21 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for _, c := range []prometheus.Collector{m.requests, m.loadFailures, m.requestTime, m.queueTime, m.computeTime, m.batchSize} {
 		c.Collect(out)
 	}
-	live := 1.0
-	if m.server.Err() != nil {
-		live = 0
-	}
-	out <- prometheus.MustNewConstMetric(m.live, prometheus.GaugeValue, live)
-	out <- prometheus.MustNewConstMetric(m.inFlight, prometheus.GaugeValue, float64(m.server.budget.inUse()))
+	all := series{out: out}
+	all.gauge("puretrt_live", "0 after a fatal CUDA error, and otherwise 1.", oneIf(m.server.Err() == nil))
+	all.gauge("puretrt_bytes_in_flight", "Memory that requests hold of the server's budget.", m.server.budget.inUse())
 	for _, v := range m.server.versions() {
-		gauge := func(d *prometheus.Desc, value int64) {
-			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), v.model.name, v.number)
+		s, stats := all.with("model", v.model.name).with("version", v.number), v.poolStats()
+		s.gauge("puretrt_model_ready", "1 for each version that is loaded.", 1)
+		s.gauge("puretrt_queued_requests", "Requests that are waiting.", int64(stats.Queued))
+		s.gauge("puretrt_engines_building", "1 while an engine is built in the background.", oneIf(stats.Building))
+		s.gauge("puretrt_engines_failed", "1 once a build in the background has failed, so the fallback serves in its place.", oneIf(stats.BuildFailure != ""))
+		s.counter("puretrt_fallback_batches_total", "Batches that the fallback answered in the engines' place.", stats.FallbackBatches)
+		// On the CPU there is no allocator, and the figure is 0. Unlike LiveBytes, BudgetUsed covers the shares of the other GPUs.
+		if memory, err := v.allocator.Snapshot(); err == nil || v.allocator == nil {
+			s.gauge("puretrt_gpu_memory_bytes", "GPU memory that TensorRT holds through the allocator.", memory.BudgetUsed)
 		}
-		stats := v.poolStats()
-		gauge(m.building, oneIf(stats.Building))
-		gauge(m.buildFailed, oneIf(stats.BuildFailure != ""))
-		out <- prometheus.MustNewConstMetric(m.fallbackBatches, prometheus.CounterValue, float64(stats.FallbackBatches), v.model.name, v.number)
-
-		v.collectTriton(out, stats.Queued)
-		gauge(m.ready, 1)
-		gauge(m.queued, int64(stats.Queued))
-		if v.allocator == nil {
-			gauge(m.memory, 0)
-		} else if snapshot, err := v.allocator.Snapshot(); err == nil {
-			gauge(m.memory, snapshot.BudgetUsed) // Unlike LiveBytes, it covers the shares of the other GPUs.
-		}
+		v.collectTriton(s, stats.Queued)
 	}
 }
 
@@ -122,4 +101,34 @@ func oneIf(b bool) int64 {
 		return 1
 	}
 	return 0
+}
+
+// series sends the metrics that are read when they are collected, under one set of labels.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s series) with(label, value string) series {
+	labels := prometheus.Labels{}
+	maps.Copy(labels, s.labels)
+	labels[label] = value
+	return series{s.out, labels}
+}
+
+func (s series) gauge(name, help string, value int64) {
+	s.send(name, help, prometheus.GaugeValue, value)
+}
+
+func (s series) counter(name, help string, value int64) {
+	s.send(name, help, prometheus.CounterValue, value)
+}
+
+func (s series) send(name, help string, kind prometheus.ValueType, value int64) {
+	desc := prometheus.NewDesc(name, help, nil, s.labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, float64(value))
+	if err != nil { // A program may have made the rules for a label's name stricter than a tag meets.
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.out <- metric
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"math"
 	"time"
 
@@ -59,6 +58,7 @@ type Options struct {
 // one long build. More would disturb the timings by which TensorRT chooses its kernels.
 const parallelBuilds = 2
 
+// resolve fills in the defaults. Its Settings include those that the other options stand for.
 func (o *Options) resolve() (r Options, err error) {
 	if o != nil {
 		r = *o
@@ -69,12 +69,23 @@ func (o *Options) resolve() (r Options, err error) {
 	if err := new(session.Options).Set("build_in_child", "1"); err != nil && !r.BuildInProcess {
 		return r, errors.New("models are built in a child process: call session.BuildMain first in main, or set Options.BuildInProcess")
 	}
-	r.Settings = maps.Clone(r.Settings)
+	settings := map[string]string{}
+	if !r.BuildInProcess {
+		// Builds in separate processes cannot crash one another, so they need not be sequential. parallelBuilds limits them.
+		settings["build_in_child"], settings["trt_force_sequential_engine_build"] = "1", "0"
+	}
 	for key, value := range r.Settings {
 		if err := new(session.Options).Set(key, value); err != nil {
 			return r, fmt.Errorf("settings: %w", err)
 		}
+		settings[key] = value
 	}
+	for key, on := range map[string]bool{"fallback": r.Fallback, "fallback_gpu": r.FallbackGPU, "build_in_background": r.BuildInBackground} {
+		if on {
+			settings[key] = "1"
+		}
+	}
+	r.Settings = settings
 	r.Logger = cmp.Or(r.Logger, slog.Default())
 	r.Poll = cmp.Or(r.Poll, 2*time.Second)
 	r.MaxBodyBytes = min(cmp.Or(r.MaxBodyBytes, 64<<20), math.MaxInt64/16) // so that sums of sizes cannot overflow

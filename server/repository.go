@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -82,13 +83,11 @@ func (s *Server) start() {
 }
 
 func (s *Server) poll() {
-	tick := time.NewTicker(s.options.Poll)
-	defer tick.Stop()
-	for {
+	for tick := time.Tick(s.options.Poll); ; {
 		select {
 		case <-s.lifetime.Done():
 			return
-		case <-tick.C:
+		case <-tick:
 		}
 		if !s.scan() {
 			continue
@@ -129,13 +128,10 @@ func (s *Server) loadWithMembers(ctx context.Context, name string, seen map[stri
 
 // Unload answers the requests that a model has accepted, and frees it. Only [Server.Load] brings it back.
 func (s *Server) Unload(ctx context.Context, name string) error {
-	m := s.lookUp(name)
+	found, err := s.discover(name)
+	m := cmp.Or(found, s.lookUp(name)) // A model whose folder has gone may still serve.
 	if m == nil {
-		found, err := s.discover(name)
-		if err != nil {
-			return err
-		}
-		m = found
+		return err
 	}
 	return m.change(ctx, func() error {
 		m.unloaded = true
@@ -143,8 +139,12 @@ func (s *Server) Unload(ctx context.Context, name string) error {
 	})
 }
 
-func (s *Server) mayControl() error {
-	if !s.options.Control {
+// mayControl checks a request of the repository extension. Only gRPC's can name a repository.
+func (s *Server) mayControl(repository string) error {
+	switch {
+	case repository != "":
+		return refuse(invalid, "this server has one repository: leave repository_name empty")
+	case !s.options.Control:
 		return refuse(forbidden, "the repository extension is off: start the server with --control")
 	}
 	return nil

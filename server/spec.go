@@ -40,7 +40,7 @@ type modelSpec struct {
 	maxDelay        time.Duration
 	queueLength     int
 	timeout         time.Duration
-	groups          []instanceGroup
+	groups          []*config.InstanceGroup
 	cpuOnly         bool // the instance groups are of KIND_CPU
 
 	// complete fills in the rest.
@@ -52,17 +52,10 @@ type modelSpec struct {
 	ranges    trt.Profile
 	devices   []cuda.Device
 	instances int
-	noWarmUp  bool
 	isPlan    bool
 	prebuilt  bool // a plan or a context model
 	onGPU     bool
 	where     string // what runs the model, for the log
-}
-
-// instanceGroup is an instance_group of config.pbtxt.
-type instanceGroup struct {
-	count int
-	gpus  []int32 // empty means all
 }
 
 // defaultInstances is the count of a model without an instance_group.
@@ -78,22 +71,8 @@ func newModelSpec(dir string, c *config.Model, o *Options, log *slog.Logger) (*m
 		return nil, err
 	}
 	spec := &modelSpec{
-		path: path, hasConfig: proto.Size(c) > 0, settings: map[string]string{}, axisRange: [3]int64{1, 64, 512}, queueLength: o.QueueLength, timeout: o.Timeout,
+		path: path, hasConfig: proto.Size(c) > 0, settings: maps.Clone(o.Settings), axisRange: [3]int64{1, 64, 512}, queueLength: o.QueueLength, timeout: o.Timeout,
 		ranges: trt.Profile{}, inputReshapes: map[string]reshape{}, outputReshapes: map[string]reshape{},
-	}
-	if !o.BuildInProcess {
-		// Builds in separate processes cannot crash one another, so they need not be sequential. parallelBuilds limits them.
-		spec.settings["build_in_child"], spec.settings["trt_force_sequential_engine_build"] = "1", "0"
-	}
-	maps.Copy(spec.settings, o.Settings)
-	if o.Fallback {
-		spec.settings["fallback"] = "1"
-	}
-	if o.FallbackGPU {
-		spec.settings["fallback_gpu"] = "1"
-	}
-	if o.BuildInBackground {
-		spec.settings["build_in_background"] = "1"
 	}
 	if name := filepath.Base(filepath.Dir(dir)); cmp.Or(c.GetName(), name) != name {
 		return nil, fmt.Errorf("config.pbtxt has the name %q, which is not that of its folder", c.GetName())
@@ -176,17 +155,16 @@ func (spec *modelSpec) readBatching(c *config.Model) error {
 
 func (spec *modelSpec) readGroups(c *config.Model, log *slog.Logger) error {
 	onCPU := func(g *config.InstanceGroup) bool { return g.GetKind() == config.InstanceGroup_KIND_CPU }
-	groups := slices.DeleteFunc(slices.Clone(c.GetInstanceGroup()), onCPU)
-	if len(groups) == 0 {
-		groups, spec.cpuOnly = c.GetInstanceGroup(), len(c.GetInstanceGroup()) > 0
-	} else if len(groups) < len(c.GetInstanceGroup()) {
+	spec.groups = slices.DeleteFunc(slices.Clone(c.GetInstanceGroup()), onCPU)
+	if len(spec.groups) == 0 {
+		spec.groups, spec.cpuOnly = c.GetInstanceGroup(), len(c.GetInstanceGroup()) > 0
+	} else if len(spec.groups) < len(c.GetInstanceGroup()) {
 		log.Warn("config.pbtxt has an instance_group of KIND_CPU beside others, and it has no effect")
 	}
-	for _, g := range groups {
+	for _, g := range spec.groups {
 		if g.GetCount() < 0 || g.GetCount() > 1024 {
 			return fmt.Errorf("an instance_group has the count %d, which is not from 1 to 1024", g.GetCount())
 		}
-		spec.groups = append(spec.groups, instanceGroup{max(int(g.GetCount()), 1), g.GetGpus()})
 	}
 	return nil
 }
@@ -258,7 +236,7 @@ func (spec *modelSpec) readAxis(value string) error {
 }
 
 func (spec *modelSpec) poolOptions(log *slog.Logger) (*pool.Options, error) {
-	o := &pool.Options{Devices: spec.devices, Instances: spec.instances, MaxDelay: spec.maxDelay, QueueLength: spec.queueLength, NoWarmUp: spec.noWarmUp}
+	o := &pool.Options{Devices: spec.devices, Instances: spec.instances, MaxDelay: spec.maxDelay, QueueLength: spec.queueLength}
 	if spec.dynamicBatching {
 		o.MaxBatch, o.BatchSizes = spec.maxBatchSize, spec.batchSizes
 	}

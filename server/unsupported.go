@@ -1,6 +1,10 @@
 package server
 
-import "google.golang.org/grpc"
+import (
+	"cmp"
+
+	"google.golang.org/grpc"
+)
 
 // unsupportedExtensions are Triton's extensions that this server lacks, with the HTTP patterns and gRPC methods at which it says so.
 var unsupportedExtensions = []struct {
@@ -26,10 +30,7 @@ func errUnsupported(extension string) error {
 func (s *Server) unsupportedMethods() (list []grpc.StreamDesc) {
 	for _, e := range unsupportedExtensions {
 		handler := func(_ any, stream grpc.ServerStream) error {
-			if err := s.authorizeCall(stream.Context()); err != nil {
-				return grpcError(err)
-			}
-			return grpcError(errUnsupported(e.name))
+			return grpcError(cmp.Or(s.authorizeCall(stream.Context()), errUnsupported(e.name)))
 		}
 		for _, method := range e.methods {
 			list = append(list, grpc.StreamDesc{StreamName: method, Handler: handler, ServerStreams: true, ClientStreams: true})

@@ -14,9 +14,7 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/pool"
-	"github.com/puretrt/puretrt/server/inference"
 	"github.com/puretrt/puretrt/server/internal/config"
-	"github.com/puretrt/puretrt/server/internal/wire"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -99,22 +97,22 @@ func (v *version) prepare(ctx context.Context, log *slog.Logger) error {
 	if err := v.complete(ctx, log); err != nil {
 		return err
 	}
-	err := v.openPool(ctx, log)
-	if err != nil && !v.noWarmUp && ctx.Err() == nil && !errors.Is(err, cuda.ErrFatal) && !errors.Is(err, session.ErrCrashed) {
+	// Warming up captures CUDA graphs and allocates device buffers, which the CPU has no use for.
+	err := v.openPool(ctx, log, v.onGPU)
+	if err != nil && v.onGPU && ctx.Err() == nil && !errors.Is(err, cuda.ErrFatal) && !errors.Is(err, session.ErrCrashed) {
 		log.Warn("the model is served without warming up, since that failed", "error", err)
-		v.noWarmUp = true
-		return v.openPool(ctx, log)
+		return v.openPool(ctx, log, false)
 	}
 	return err
 }
 
-// openPool opens the pool, which builds engines for any GPU that differs from the first, and warms them up.
-func (v *version) openPool(ctx context.Context, log *slog.Logger) error {
+// openPool opens the pool, which builds engines for any GPU that differs from the first, and may warm them up.
+func (v *version) openPool(ctx context.Context, log *slog.Logger, warmUp bool) error {
 	o, err := v.poolOptions(log)
 	if err != nil {
 		return err
 	}
-	o.OnBatch = v.model.metrics.observeBatch
+	o.OnBatch, o.NoWarmUp = v.model.metrics.observeBatch, !warmUp
 	if v.onGPU {
 		v.allocator, err = trt.NewAllocator(nil)
 		if err != nil {
@@ -160,26 +158,22 @@ func names(infos []tensor.Info) string {
 	return strings.Join(list, ", ")
 }
 
-type tensorMetadata = inference.ModelMetadataResponse_TensorMetadata
-
-func (v *version) metadata() *inference.ModelMetadataResponse {
-	describe := func(infos []tensor.Info) (list []*tensorMetadata) {
-		for _, info := range infos {
-			list = append(list, &tensorMetadata{Name: info.Name, Datatype: wire.TypeName(info.DataType), Shape: protocolShape(info)})
-		}
-		return list
+// build runs fn, which may build engines, within the build timeout. It first waits until fewer than parallelBuilds are running.
+func (s *Server) build(fn func(context.Context) error) error {
+	select {
+	case s.builds <- struct{}{}:
+		defer func() { <-s.builds }()
+	case <-s.lifetime.Done():
+		return errStopping
 	}
-	m := &inference.ModelMetadataResponse{Name: v.model.name, Platform: v.config.GetPlatform(), Inputs: describe(v.inputs), Outputs: describe(v.outputs)}
-	for _, other := range v.model.state.Load().versions {
-		m.Versions = append(m.Versions, other.number)
+	ctx, cancel := context.WithTimeout(s.lifetime, s.options.BuildTimeout)
+	defer cancel()
+	err := fn(ctx)
+	switch {
+	case err != nil && s.lifetime.Err() != nil:
+		return errStopping
+	case err != nil && ctx.Err() != nil:
+		return fmt.Errorf("the build was stopped after %v: raise --build-timeout", s.options.BuildTimeout)
 	}
-	return m
-}
-
-// protocolShape returns a tensor's shape for metadata. The protocol cannot say that a rank is unknown, so that becomes [-1].
-func protocolShape(info tensor.Info) tensor.Shape {
-	if info.Shape == nil {
-		return tensor.Shape{-1}
-	}
-	return info.Shape
+	return err
 }

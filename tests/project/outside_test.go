@@ -79,6 +79,7 @@ func TestFromOutside(t *testing.T) {
 		run(t, dir, env, "go", "mod", "init", "example.invalid/app")
 		run(t, dir, env, "go", "get", module+"@"+commit, module+"/server@"+commit)
 		assert.Contains(t, run(t, dir, env, "go", "list", "-deps", module+"/server"), module+"/session")
+		assert.Contains(t, run(t, dir, env, "go", "list", "-deps", module+"/server/cmd/puretrt-server"), module+"/server\n")
 	})
 
 	t.Run("go install", func(t *testing.T) {

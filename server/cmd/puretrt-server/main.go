@@ -116,17 +116,9 @@ func (c *command) run() (err error) {
 	if err := c.readSecrets(); err != nil {
 		return err
 	}
-	c.serve.HTTP, err = c.listen(c.http)
+	err = errors.Join(c.listen(&c.serve.HTTP, "--http", c.http), c.listen(&c.serve.GRPC, "--grpc", c.grpc), c.listen(&c.serve.Metrics, "--metrics", c.metrics))
 	if err != nil {
-		return fmt.Errorf("--http: %w", err)
-	}
-	c.serve.GRPC, err = c.listen(c.grpc)
-	if err != nil {
-		return fmt.Errorf("--grpc: %w", err)
-	}
-	c.serve.Metrics, err = c.listen(c.metrics)
-	if err != nil {
-		return fmt.Errorf("--metrics: %w", err)
+		return err
 	}
 	s, err := server.New(c.models, &c.options)
 	if err != nil {
@@ -182,16 +174,20 @@ func readKeyPair(certPath, keyPath string) (tls.Certificate, error) {
 	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
 
-func (c *command) listen(address string) (net.Listener, error) {
+// listen opens the listener of a flag, unless its address is empty.
+func (c *command) listen(l *net.Listener, flag, address string) (err error) {
 	if address == "" {
-		return nil, nil
+		return nil
 	}
 	if strings.HasPrefix(address, ":") {
 		address = "127.0.0.1" + address
 	}
-	l, err := net.Listen("tcp", address)
-	if err == nil && !l.Addr().(*net.TCPAddr).IP.IsLoopback() && c.options.Token == "" {
+	*l, err = net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	if !(*l).Addr().(*net.TCPAddr).IP.IsLoopback() && c.options.Token == "" {
 		slog.Warn("listening beyond loopback without a token: anyone who can connect can use it", "address", address)
 	}
-	return l, err
+	return nil
 }

@@ -150,6 +150,9 @@ func (r *Request) decodeJSONInput(t *jsonTensor, binary []byte, limit int64) (us
 		if err != nil {
 			return 0, err
 		}
+		if !t.Data.nestsAs(in.shape) {
+			return 0, malformed("the rows of input %q are ragged, or do not fit its shape %v: nest them as the shape says, or give one flat array", in.name, in.shape)
+		}
 		return 0, r.add(in, data)
 	case *size < 0 || *size > int64(len(binary)):
 		return 0, malformed("input %q has a binary_data_size of %d, and %d bytes of the body are left", in.name, *size, len(binary))
@@ -178,14 +181,7 @@ func (r *Request) parseJSON(in input, values span) ([]byte, error) {
 		}
 		data = appendBits(data, v, bits)
 	}
-	if !values.nestsAs(in.shape) {
-		return nil, errRagged(in)
-	}
 	return data, nil
-}
-
-func errRagged(in input) error {
-	return malformed("the rows of input %q are ragged, or do not fit its shape %v: nest them as the shape says, or give one flat array", in.name, in.shape)
 }
 
 // nestsAs reports whether arrays of numbers or strings are nested as a tensor of this shape is. Axes may be

@@ -60,10 +60,10 @@ func eachField(b []byte, visit func(field) error) error {
 	return nil
 }
 
-// eachNumber visits the values of a repeated field of one kind, packed or not.
-func (f field) eachNumber(kind protowire.Type, visit func(uint64) error) error {
+// each visits the values of a repeated field of one kind, packed or not.
+func (f field) each(kind protowire.Type, visit func(field) error) error {
 	if f.kind == kind {
-		return visit(f.value)
+		return visit(f)
 	}
 	if f.kind != protowire.BytesType {
 		return errProto
@@ -74,7 +74,7 @@ func (f field) eachNumber(kind protowire.Type, visit func(uint64) error) error {
 		if n < 0 {
 			return errProto
 		}
-		if err := visit(element.value); err != nil {
+		if err := visit(element); err != nil {
 			return err
 		}
 		b = b[n:]
@@ -191,8 +191,8 @@ func (r *Request) decodeProtoInput(i int, limit int64) error {
 		case 2:
 			datatype, err = f.text()
 		case 3:
-			err = f.eachNumber(protowire.VarintType, func(n uint64) error {
-				r.dims = append(r.dims, int64(n))
+			err = f.each(protowire.VarintType, func(n field) error {
+				r.dims = append(r.dims, int64(n.value))
 				if len(r.dims)-start > maxRank {
 					return errRank
 				}
@@ -236,11 +236,12 @@ var contentsFields = map[tensor.DataType]struct {
 	tensor.TypeUint8: {4, protowire.VarintType, "uint_contents"}, tensor.TypeUint16: {4, protowire.VarintType, "uint_contents"},
 	tensor.TypeUint32: {4, protowire.VarintType, "uint_contents"}, tensor.TypeUint64: {5, protowire.VarintType, "uint64_contents"},
 	tensor.TypeFloat32: {6, protowire.Fixed32Type, "fp32_contents"}, tensor.TypeFloat64: {7, protowire.Fixed64Type, "fp64_contents"},
+	tensor.TypeString:  {8, protowire.BytesType, "bytes_contents"},
 	tensor.TypeFloat16: {name: "raw_input_contents"}, tensor.TypeBFloat16: {name: "raw_input_contents"},
 }
 
 // eachElement visits the typed contents of an encoded InferInputTensor.
-func (in *input) eachElement(message []byte, visit func(uint64) error) error {
+func (in *input) eachElement(message []byte, visit func(field) error) error {
 	place := contentsFields[in.dt]
 	return eachField(message, func(contents field) error {
 		if contents.number != 5 {
@@ -250,17 +251,19 @@ func (in *input) eachElement(message []byte, visit func(uint64) error) error {
 			if f.number != place.number {
 				return malformed("input %q is %s, so its data belongs in %s", in.name, TypeName(in.dt), place.name)
 			}
-			return f.eachNumber(place.kind, visit)
+			return f.each(place.kind, visit)
 		})
 	})
 }
 
 func (r *Request) parseContents(in input, message []byte) ([]byte, error) {
 	if in.dt == tensor.TypeString {
-		return r.parseBytesContents(in, message)
+		return r.collectStrings(in, func(visit func([]byte)) error {
+			return in.eachElement(message, func(f field) error { visit(f.data); return nil })
+		})
 	}
 	var n int64
-	if err := in.eachElement(message, func(uint64) error { n++; return nil }); err != nil {
+	if err := in.eachElement(message, func(field) error { n++; return nil }); err != nil {
 		return nil, err
 	}
 	data, err := r.allocate(in, n)
@@ -268,8 +271,8 @@ func (r *Request) parseContents(in input, message []byte) ([]byte, error) {
 		return nil, err
 	}
 	bits := in.dt.Bits()
-	err = in.eachElement(message, func(v uint64) error {
-		fits := true
+	err = in.eachElement(message, func(f field) error {
+		v, fits := f.value, true
 		switch {
 		case in.dt == tensor.TypeBool:
 			v = min(v, 1)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -15,26 +13,10 @@ import (
 // input.size is that of the elements' lengths alone, which are of this type.
 const lengthType = tensor.TypeUint32
 
-// bytesContents is the field of InferTensorContents for BYTES.
-const bytesContents = 8
-
 func (in *input) checkStringsSize(size int64) error {
 	if size > in.limit {
 		return fmt.Errorf("%w: input %q takes %d bytes, and the limit for a tensor is %d", ErrTooLarge, in.name, size, in.limit)
 	}
-	return nil
-}
-
-// addStrings adds a BYTES input, whose data has each element's length before it.
-func (r *Request) addStrings(in input, data []byte) error {
-	if err := in.checkStringsSize(int64(len(data))); err != nil {
-		return err
-	}
-	t := tensor.FromBytes(in.dt, data, in.shape...)
-	if err := t.Validate(); err != nil {
-		return malformed("input %q is BYTES: %v", in.name, err)
-	}
-	r.Inputs[in.name] = t
 	return nil
 }
 
@@ -55,30 +37,12 @@ func (r *Request) collectStrings(in input, each func(visit func([]byte)) error) 
 	return data, err
 }
 
-// parseBytesContents reads the bytes_contents of an encoded InferInputTensor.
-func (r *Request) parseBytesContents(in input, message []byte) ([]byte, error) {
-	return r.collectStrings(in, func(visit func([]byte)) error {
-		return eachField(message, func(contents field) error {
-			if contents.number != 5 {
-				return nil
-			}
-			return eachField(contents.data, func(f field) error {
-				if f.number != bytesContents || f.kind != protowire.BytesType {
-					return malformed("input %q is BYTES, so its data belongs in bytes_contents", in.name)
-				}
-				visit(f.data)
-				return nil
-			})
-		})
-	})
-}
-
 // parseJSONStrings reads valid JSON arrays of strings.
 func (r *Request) parseJSONStrings(in input, values span) ([]byte, error) {
 	if !utf8.Valid(values) { // encoding/json would replace the bytes silently.
 		return nil, malformed("input %q is not UTF-8: send such bytes as binary data", in.name)
 	}
-	data, err := r.collectStrings(in, func(visit func([]byte)) error {
+	return r.collectStrings(in, func(visit func([]byte)) error {
 		for rest := bytes.TrimLeft(values, jsonSeparators); len(rest) > 0; rest = bytes.TrimLeft(rest, jsonSeparators) {
 			if rest[0] != '"' {
 				return malformed("input %q is BYTES, so its elements must be strings, and one starts with %.20s", in.name, rest)
@@ -95,10 +59,6 @@ func (r *Request) parseJSONStrings(in input, values span) ([]byte, error) {
 		}
 		return nil
 	})
-	if err == nil && !values.nestsAs(in.shape) {
-		return nil, errRagged(in)
-	}
-	return data, err
 }
 
 const jsonSeparators = "[], \t\r\n"

@@ -154,17 +154,23 @@ func (r *Request) reserve(bytes int64) error {
 	return r.Reserve(bytes)
 }
 
+// add checks an input's data, and adds it. That of a BYTES input has each element's length before it.
 func (r *Request) add(in input, data []byte) error {
-	if in.dt == tensor.TypeString {
-		return r.addStrings(in, data)
-	}
-	if int64(len(data)) != in.size {
+	t := tensor.FromBytes(in.dt, data, in.shape...)
+	switch {
+	case in.dt == tensor.TypeString:
+		if err := in.checkStringsSize(int64(len(data))); err != nil {
+			return err
+		}
+		if err := t.Validate(); err != nil {
+			return malformed("input %q is BYTES: %v", in.name, err)
+		}
+	case int64(len(data)) != in.size:
 		return malformed("input %q, %s%v, takes %d bytes, and the request has %d", in.name, TypeName(in.dt), in.shape, in.size, len(data))
-	}
-	if in.dt == tensor.TypeBool && len(data) > 0 && slices.Max(data) > 1 {
+	case in.dt == tensor.TypeBool && len(data) > 0 && slices.Max(data) > 1:
 		return malformed("input %q is BOOL, and has a byte that is neither 0 nor 1", in.name)
 	}
-	r.Inputs[in.name] = tensor.FromBytes(in.dt, data, in.shape...)
+	r.Inputs[in.name] = t
 	return nil
 }
 
