@@ -25,17 +25,6 @@ const (
 	ONNX
 )
 
-// String returns "plan" or "onnx".
-func (k Kind) String() string {
-	switch k {
-	case Plan:
-		return "plan"
-	case ONNX:
-		return "onnx"
-	}
-	return "unknown"
-}
-
 var (
 	// ErrCorrupt is wrapped by the errors for a file that is empty, cut short or
 	// longer than its header says.

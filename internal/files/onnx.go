@@ -44,10 +44,7 @@ func startsLikeONNX(head []byte) bool {
 func checkONNX(r io.ReaderAt, size int64) error {
 	cut := fmt.Errorf("%w: it starts like an ONNX model but is cut short or damaged (it has %d bytes): download or export it again", ErrCorrupt, size)
 	hasGraph := false
-	for at, fields := int64(0), 0; at < size; fields++ {
-		if fields == maxFields {
-			break
-		}
+	for at, fields := int64(0), 0; at < size && fields < maxFields; fields++ {
 		b, err := readAt(r, at, min(size-at, 2*binary.MaxVarintLen64))
 		if err != nil {
 			return err

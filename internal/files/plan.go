@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // A plan starts with its magic, has its whole length at byte 16 and its release
@@ -26,12 +27,7 @@ const cureCorrupt = "copy it again, in binary mode, or rebuild it from the ONNX 
 // hasPlanMagic reports whether b starts like a plan, even if it ends within the magic.
 func hasPlanMagic(b []byte) bool {
 	b = b[:min(len(b), len(magicPlan))]
-	for _, magic := range [...]string{magicPlan, magicRTX, magicOld} {
-		if magic[:len(b)] == string(b) {
-			return true
-		}
-	}
-	return false
+	return slices.Contains([]string{magicPlan[:len(b)], magicRTX[:len(b)], magicOld[:len(b)]}, string(b))
 }
 
 // metadataEnd returns where the plan should start if head begins like

@@ -18,18 +18,30 @@ const (
 // Read returns the first size bytes of r. It reads a large file in parallel parts, for speed.
 func Read(r io.ReaderAt, size int64) ([]byte, error) {
 	data := make([]byte, size)
-	workers := max(1, min(size/minShare, int64(runtime.GOMAXPROCS(0)), maxWorkers))
-	errs := make([]error, workers)
-	var wg sync.WaitGroup
-	for w := range workers {
-		from, to := size*w/workers, size*(w+1)/workers
-		wg.Go(func() { _, errs[w] = io.ReadFull(io.NewSectionReader(r, from, to-from), data[from:to]) })
-	}
-	wg.Wait()
-	if err := errors.Join(errs...); err != nil {
+	err := InShares(size, Shares(size), func(_, from, to int64) error {
+		_, err := io.ReadFull(io.NewSectionReader(r, from, to-from), data[from:to])
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return data, nil
+}
+
+// Shares returns among how many goroutines the work on size bytes is worth dividing.
+func Shares(size int64) int64 {
+	return max(1, min(size/minShare, int64(runtime.GOMAXPROCS(0)), maxWorkers))
+}
+
+// InShares divides size things into even shares, and works on all of them at once.
+func InShares(size, shares int64, work func(share, from, to int64) error) error {
+	errs := make([]error, shares)
+	var wg sync.WaitGroup
+	for i := range shares {
+		wg.Go(func() { errs[i] = work(i, size*i/shares, size*(i+1)/shares) })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
 }
 
 // ReadChecked reads a file or a pipe of at most limit bytes, if check accepts its first
