@@ -7,6 +7,11 @@ linters:
   default: standard
   enable:
     - revive
+  exclusions:
+    rules:
+      # native.Own and native.HandleOf reach it through unexported methods, which unused does not follow.
+      - linters: [unused]
+        text: (field|type) owned is unused
 
 formatters:
   enable:

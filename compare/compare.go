@@ -89,7 +89,7 @@ func Run(ctx context.Context, path string, inputs tensor.Map, opts *Options) (*R
 		return nil, err
 	}
 	if err := c.model.Check(); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	if epcontext.Has(c.model) {
 		return nil, fmt.Errorf("%s is a context model, whose engines can run only as they were built: give the original model, with the options of the build", path)

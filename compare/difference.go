@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
+	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -45,10 +45,6 @@ func (d Difference) overflows() bool {
 	return d.Session.NaNs > d.Reference.NaNs || d.Session.Infinities > d.Reference.Infinities
 }
 
-func isFloat(dt tensor.DataType) bool {
-	return slices.Contains([]tensor.DataType{tensor.TypeFloat32, tensor.TypeFloat16, tensor.TypeBFloat16, tensor.TypeFloat64}, dt)
-}
-
 // differ compares two tensors. inner marks one that is not an output of the model. Users cannot choose a
 // tolerance for each of those, so the relative part is a share of the reference's peak. NaNs that both
 // sides have are accepted there too, since the model may discard them.
@@ -61,7 +57,7 @@ func differ(name string, got, want tensor.Tensor, limit Tolerance, inner bool) (
 		d.Problem = fmt.Sprintf("it is %s, and the reference is %s", got, want)
 		return d, nil
 	}
-	float, width := isFloat(got.DataType()), got.DataType().Bits()/8
+	float, width := onnx.IsFloat(got.DataType()), got.DataType().Bits()/8
 	if !float {
 		limit.Relative, limit.Cosine = 0, 0
 	}

@@ -124,14 +124,7 @@ func take(all []candidate, budget, estimate int64) (n int, names []string) {
 
 // candidates lists the tensors to look at, in graph order.
 func candidates(m *onnx.Model) (all []candidate, err error) {
-	if err := m.Graph.Sort(); err != nil {
-		return nil, err
-	}
 	activations, err := precision.Activations(m)
-	if err != nil {
-		return nil, err
-	}
-	types, err := precision.InferTypes(m)
 	if err != nil {
 		return nil, err
 	}
@@ -142,19 +135,19 @@ func candidates(m *onnx.Model) (all []candidate, err error) {
 	for _, in := range m.Inputs() {
 		varies[in.Name] = true
 	}
-	outputs := m.Outputs()
-	for _, node := range m.Graph.Node {
+	g := m.IndexTypes()
+	for _, node := range g.Nodes {
 		fed := slices.ContainsFunc(node.Uses(), func(name string) bool { return varies[name] })
-		for _, name := range node.Output {
-			if name == "" {
+		for _, v := range node.Out {
+			if v == nil {
 				continue
 			}
-			varies[name] = fed
-			output := slices.IndexFunc(outputs, func(out tensor.Info) bool { return out.Name == name })
+			varies[v.Name] = fed
+			output, dt := slices.Index(g.Outputs, v), v.Type.DataType()
 			// Activations knows only float32, and a model can be in 16 bits already.
-			narrow := types[name] == tensor.TypeFloat16 || types[name] == tensor.TypeBFloat16
-			if output >= 0 || fed && (narrow || wanted[name] && isFloat(types[name])) {
-				all = append(all, candidate{name: name, node: node, output: output, size: -1})
+			narrow := dt == tensor.TypeFloat16 || dt == tensor.TypeBFloat16
+			if output >= 0 || fed && (narrow || wanted[v.Name] && onnx.IsFloat(dt)) {
+				all = append(all, candidate{name: v.Name, node: node.NodeProto, output: output, size: -1})
 			}
 		}
 	}

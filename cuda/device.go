@@ -89,13 +89,10 @@ func (d Device) Properties() (p Properties, err error) {
 }
 
 // FreeMemory returns how many bytes of the device's memory no process is using.
-func (d Device) FreeMemory() (int64, error) {
-	var free int64
-	_, err := d.do("read the GPU's free memory", func(c *native.Call) {
-		total := c.Result()
-		result := make([]int64, 1)
-		memGetInfo.Into(c, native.Data(result), total)
-		free = result[0]
+func (d Device) FreeMemory() (free int64, err error) {
+	_, err = d.do("read the GPU's free memory", func(c *native.Call) {
+		total := c.Result() + 8 // the word after the one that Make reads
+		free = int64(memGetInfo.Make(c, total))
 	})
 	return free, err
 }
@@ -106,29 +103,21 @@ func (d Device) do(op string, fn func(*native.Call)) (*native.Scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s, run(s, op, fn)
+	return s, s.Do(op, fn)
 }
 
-// query runs an operation that only asks about the device.
+// query runs an operation that only asks about the device. It selects none, since that would create a context on it.
 func (d Device) query(op string, fn func(*native.Call)) error {
-	s, err := native.QueryScope(int(d))
-	if err != nil {
+	if _, err := native.DeviceScope(int(d)); err != nil {
 		return err
 	}
-	return run(s, op, fn)
+	return (&native.Scope{Device: native.NoDevice}).Do(op, fn)
 }
 
-func run(s *native.Scope, op string, fn func(*native.Call)) error {
-	c := s.Begin(op)
-	defer c.End()
-	fn(c)
-	return c.Err()
-}
-
-// create makes an object whose handle comes from one function and goes back to another.
-func (d Device) create(kind string, newObject func(*native.Call) native.Ptr, destroy native.CUDAFunc) (*native.Handle, error) {
+// create makes an object whose handle comes from one function, given arg, and goes back to another.
+func (d Device) create(kind string, newObject native.CUDAFunc, arg uintptr, destroy native.CUDAFunc) (*native.Handle, error) {
 	var ptr native.Ptr
-	s, err := d.do("create "+kind, func(c *native.Call) { ptr = newObject(c) })
+	s, err := d.do("create "+kind, func(c *native.Call) { ptr = newObject.Make(c, arg) })
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +125,7 @@ func (d Device) create(kind string, newObject func(*native.Call) native.Ptr, des
 }
 
 func destructor(s *native.Scope, kind string, destroy native.CUDAFunc, ptr native.Ptr) func() error {
-	return func() error { return run(s, "free "+kind, func(c *native.Call) { destroy.Call(c, ptr) }) }
+	return func() error { return s.Do("free "+kind, func(c *native.Call) { destroy.Call(c, ptr) }) }
 }
 
 func deviceOf(h *native.Handle) Device { return Device(h.Scope.Device) }

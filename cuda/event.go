@@ -30,13 +30,11 @@ func (d Device) NewEvent(opts *EventOptions) (*Event, error) {
 	if opts == nil || !opts.Timing {
 		flags |= disableTiming
 	}
-	h, err := d.create("event", func(c *native.Call) native.Ptr { return native.EventCreate.Make(c, flags) }, native.EventDestroy)
+	h, err := d.create("event", native.EventCreate, flags, native.EventDestroy)
 	if err != nil {
 		return nil, err
 	}
-	e := &Event{}
-	e.owned = native.Own(e, h)
-	return e, nil
+	return native.Own(&Event{}, h), nil
 }
 
 // Device returns the event's GPU.
@@ -55,18 +53,16 @@ func (e *Event) Synchronize() error {
 }
 
 // Since returns the GPU's time from start to e. Both must be complete and have Timing.
-func (e *Event) Since(start *Event) (elapsed time.Duration, err error) {
+func (e *Event) Since(start *Event) (time.Duration, error) {
 	from, to := native.HandleOf(start), native.HandleOf(e)
-	err = to.Do("time two events", func(c *native.Call) error {
+	return native.Get(to, "time two events", func(c *native.Call) (time.Duration, error) {
 		if err := from.Enter(); err != nil {
-			return c.Fail(err)
+			return 0, c.Fail(err)
 		}
 		defer from.Leave()
 		milliseconds := math.Float32frombits(uint32(eventElapsedTime.Make(c, from.Ptr, to.Ptr)))
-		elapsed = time.Duration(float64(milliseconds) * float64(time.Millisecond))
-		return nil
+		return time.Duration(float64(milliseconds) * float64(time.Millisecond)), nil
 	})
-	return elapsed, err
 }
 
 // Close destroys the event, once no queued work uses it.

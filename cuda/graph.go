@@ -37,8 +37,7 @@ func (s *Stream) Capture(record func() error) (*Graph, error) {
 	h.Hold(earlier...)
 	var g *Graph
 	if err == nil {
-		g = &Graph{}
-		g.owned = native.Own(g, native.NewHandle("graph", ptr, h.Scope, destructor(h.Scope, "a graph", native.GraphExecDestroy, ptr), used...))
+		g = native.Own(&Graph{}, native.NewHandle("graph", ptr, h.Scope, destructor(h.Scope, "a graph", native.GraphExecDestroy, ptr), used...))
 	}
 	return g, errors.Join(err, native.ReleaseAll(append(earlier, used...)))
 }
@@ -53,7 +52,7 @@ func (s *Stream) Launch(g *Graph) error {
 		}
 		err := s.sameDevice("graph", h)
 		if err == nil {
-			c.RunOn(native.HandleOf(s), []native.Step{native.GraphLaunch.Step(c, h.Ptr, stream)})
+			_ = c.RunOn(native.HandleOf(s), []native.Step{native.GraphLaunch.Step(c, h.Ptr, stream)}) // c keeps the error.
 		}
 		return err
 	}, h)

@@ -1,10 +1,10 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/native"
 )
@@ -22,9 +22,7 @@ type Memory struct{ owned }
 
 func newMemory(h *native.Handle, size int64, host native.Ptr) *Memory {
 	h.Size, h.Host = size, host
-	m := &Memory{}
-	m.owned = native.Own(m, h)
-	return m
+	return native.Own(&Memory{}, h)
 }
 
 // atLeastOne gives even an empty block an address, which TensorRT wants for empty tensors.
@@ -42,7 +40,7 @@ func (d Device) Allocate(size int64) (*Memory, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	h, err := d.create("device memory", func(c *native.Call) native.Ptr { return native.Malloc.Make(c, atLeastOne(size)) }, native.Free)
+	h, err := d.create("device memory", native.Malloc, atLeastOne(size), native.Free)
 	if err != nil {
 		return nil, fmt.Errorf("%d bytes on GPU %d: %w", size, d, err)
 	}
@@ -139,13 +137,7 @@ func (m *Memory) checkRows(pitch, width, rows int64) error {
 
 // WriteAt copies p into the memory and waits for that copy, but for no other stream.
 func (m *Memory) WriteAt(p []byte, offset int64) (int, error) {
-	err := m.transfer("copy to the GPU", p, offset, func(c *native.Call, at, stream native.Ptr) {
-		native.MemcpyAsync.Call(c, at, uintptr(native.Data(p)), uintptr(len(p)), native.CopyDefault, stream)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return m.transfer("copy to the GPU", p, offset, true)
 }
 
 // ReadAt copies from the memory into p and waits for that copy, but for no other stream.
@@ -154,30 +146,27 @@ func (m *Memory) ReadAt(p []byte, offset int64) (int, error) {
 	if left := m.Len() - offset; offset >= 0 && left < int64(len(p)) {
 		p, offset, short = p[:max(left, 0)], min(offset, m.Len()), io.EOF
 	}
-	err := m.transfer("copy from the GPU", p, offset, func(c *native.Call, at, stream native.Ptr) {
-		native.MemcpyAsync.Call(c, uintptr(native.Data(p)), at, uintptr(len(p)), native.CopyDefault, stream)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return len(p), short
+	n, err := m.transfer("copy from the GPU", p, offset, false)
+	return n, cmp.Or(err, short)
 }
 
 // transfer makes a copy on a stream of its own. The default stream would wait
 // for unrelated work, and could spoil another goroutine's graph capture.
-func (m *Memory) transfer(op string, p []byte, offset int64, enqueue func(c *native.Call, at, stream native.Ptr)) error {
+func (m *Memory) transfer(op string, p []byte, offset int64, upload bool) (int, error) {
 	h := native.HandleOf(m)
-	return h.Do(op, func(c *native.Call) error {
+	return native.Get(h, op, func(c *native.Call) (int, error) {
 		if err := m.checkRange(offset, int64(len(p))); err != nil || len(p) == 0 {
-			return err
+			return 0, err
 		}
 		stream, err := m.Device().NewStream()
 		if err != nil {
-			return err
+			return 0, err
 		}
-		defer native.Pin(unsafe.SliceData(p))()
-		enqueue(c, h.Ptr+uintptr(offset), stream.Handle())
-		return errors.Join(c.Err(), stream.Close())
+		native.Transfer(c, stream.Handle(), p, h.Ptr+uintptr(offset), upload)
+		if err := errors.Join(c.Err(), stream.Close()); err != nil {
+			return 0, err
+		}
+		return len(p), nil
 	})
 }
 

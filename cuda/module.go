@@ -44,11 +44,9 @@ func (d Device) LoadPTX(ptx string) (*Module, error) {
 		}
 		return nil, err
 	}
-	m := &Module{ptx: ptx}
-	m.owned = native.Own(m, native.NewHandle("module", ptr, s, func() error {
-		return run(s, "unload a module", func(c *native.Call) { moduleUnload.Call(c, ptr) })
-	}))
-	return m, nil
+	return native.Own(&Module{ptx: ptx}, native.NewHandle("module", ptr, s, func() error {
+		return s.Do("unload a module", func(c *native.Call) { moduleUnload.Call(c, ptr) })
+	})), nil
 }
 
 // pin returns the address of s, which stays valid until the pinner lets go.
@@ -60,10 +58,10 @@ func pin[T any](pinner *runtime.Pinner, s []T) uintptr {
 // Kernel returns the kernel of that name. C++ mangles the names of those that are not extern "C".
 func (m *Module) Kernel(name string) (*Kernel, error) {
 	h := native.HandleOf(m)
-	k := &Kernel{module: m, op: "launch " + name}
-	err := h.Do("find kernel "+name, func(c *native.Call) error {
+	return native.Get(h, "find kernel "+name, func(c *native.Call) (*Kernel, error) {
 		var others []string
-		for entry, parameters := range ptxEntries(m.ptx) {
+		for _, match := range ptxEntries(m.ptx) {
+			entry, parameters := match[1], match[2]
 			if entry != name {
 				others = append(others, entry)
 				continue
@@ -71,15 +69,10 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 			var pinner runtime.Pinner
 			defer pinner.Unpin()
 			moduleGetFunction.Call(c, c.Result(), h.Ptr, pin(&pinner, []byte(name+"\x00")))
-			k.function, k.parameters = c.Written(), ptxParameters(parameters)
-			return nil
+			return &Kernel{module: m, op: "launch " + name, function: c.Written(), parameters: ptxParameters(parameters)}, nil
 		}
-		return c.Fail(errors.New("the module has only these: " + strings.Join(others, ", ")))
+		return nil, c.Fail(errors.New("the module has only these: " + strings.Join(others, ", ")))
 	})
-	if err != nil {
-		return nil, err
-	}
-	return k, nil
 }
 
 // Device returns the module's GPU.

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"cmp"
-	"iter"
 	"regexp"
 	"strconv"
 )
@@ -20,15 +19,9 @@ var (
 	ptxParameter = regexp.MustCompile(`\.([busf](8|16|32|64|128))\b[^,\[]*(?:\[\s*(\d+)\s*\])?`)
 )
 
-// ptxEntries yields the name and the parameter list of each kernel.
-func ptxEntries(ptx string) iter.Seq2[string, string] {
-	return func(yield func(string, string) bool) {
-		for _, m := range ptxEntry.FindAllStringSubmatch(ptxComment.ReplaceAllString(ptx, ""), -1) {
-			if !yield(m[1], m[2]) {
-				return
-			}
-		}
-	}
+// ptxEntries returns a match for each kernel, whose groups are its name and its parameter list.
+func ptxEntries(ptx string) [][]string {
+	return ptxEntry.FindAllStringSubmatch(ptxComment.ReplaceAllString(ptx, ""), -1)
 }
 
 func ptxParameters(list string) (parameters []parameter) {

@@ -67,7 +67,7 @@ func newStream(scope *native.Scope, ptr native.Ptr, destroy func() error) *Strea
 	wait := destructor(scope, "a stream", native.StreamSynchronize, ptr)
 	s := &Stream{}
 	ref := weak.Make(s)
-	s.owned = native.Own(s, native.NewStreamHandle(ptr, scope, func() error {
+	native.Own(s, native.NewStreamHandle(ptr, scope, func() error {
 		openStreamsMu.Lock()
 		if openStreams[ptr] == ref {
 			delete(openStreams, ptr)
@@ -176,12 +176,8 @@ func (s *Stream) Wait(e *Event) error {
 // Done reports, without waiting, whether all queued work is done.
 func (s *Stream) Done() (bool, error) { return isDone(native.HandleOf(s), native.StreamQuery) }
 
-func isDone(h *native.Handle, query native.CUDAFunc) (done bool, err error) {
-	err = h.Do("ask whether work is done", func(c *native.Call) error {
-		done = query.Query(c, h.Ptr)
-		return nil
-	})
-	return done, err
+func isDone(h *native.Handle, query native.CUDAFunc) (bool, error) {
+	return native.Get(h, "ask whether work is done", func(c *native.Call) (bool, error) { return query.Query(c, h.Ptr), nil })
 }
 
 // Synchronize waits until all queued work is done.

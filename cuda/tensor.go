@@ -3,9 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
-	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
@@ -29,7 +27,7 @@ type Tensor struct {
 type sharedTensor = native.Shared[*native.DeviceTensor]
 
 func (t *Tensor) state() *native.DeviceTensor {
-	if t == nil || native.HandleOf(t) == nil {
+	if native.HandleOf(t) == nil {
 		return &noTensor
 	}
 	return native.SharedBy[*native.DeviceTensor](t)
@@ -40,8 +38,7 @@ var noTensor native.DeviceTensor
 
 // newTensor takes over state, and gives it its first type and shape.
 func newTensor(state *native.DeviceTensor, dt tensor.DataType, shape tensor.Shape) (*Tensor, error) {
-	t := &Tensor{sharedTensor: native.Share(state)}
-	t.owned = native.Own(t, native.NewHandle("device tensor", 0, state.Scope, state.Destroy))
+	t := native.Own(&Tensor{sharedTensor: native.Share(state)}, native.NewHandle("device tensor", 0, state.Scope, state.Destroy))
 	if err := t.Resize(dt, shape...); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
@@ -250,17 +247,9 @@ func (t *Tensor) transfer(c *native.Call, data []byte, upload bool) (err error) 
 			return err
 		}
 	}
-	var pinner runtime.Pinner
-	pinner.Pin(unsafe.SliceData(data))
-	defer pinner.Unpin()
 	state, stream := t.state(), native.HandleOf(t.stream)
-	to, from := uintptr(native.Data(data)), state.Memory.Ptr
-	if upload {
-		to, from = from, to
-	}
 	state.Await(c, stream, upload)
-	native.MemcpyAsync.Call(c, to, from, uintptr(len(data)), native.CopyDefault, stream.Ptr)
-	native.StreamSynchronize.Call(c, stream.Ptr)
+	native.Transfer(c, stream.Ptr, data, state.Memory.Ptr, upload)
 	if upload && !c.Failed() {
 		state.Written()
 	}

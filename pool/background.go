@@ -6,7 +6,6 @@ import (
 
 	"github.com/puretrt/puretrt/internal/execute"
 	"github.com/puretrt/puretrt/session"
-	"github.com/puretrt/puretrt/tensor"
 )
 
 // WaitForEngines is [session.Session.WaitForEngines] for the present model, on every GPU.
@@ -19,17 +18,6 @@ func (p *Pool) WaitForEngines(ctx context.Context) error {
 		}
 		if p.current.Load() == m {
 			return err
-		}
-	}
-}
-
-// describeBuilds adds to s the state of the builds in the background.
-func (m *model) describeBuilds(s *Stats) {
-	for _, one := range m.background {
-		r := one.Report()
-		s.Building = s.Building || r.Building
-		if r.BuildFailure != "" {
-			s.BuildFailure = r.BuildFailure
 		}
 	}
 }
@@ -47,7 +35,7 @@ func (w *lateWarmUp) context(ctx context.Context, device int) context.Context {
 	return execute.WithWarmUp(ctx, func(ctx context.Context, x *execute.Executor) error {
 		select {
 		case <-w.ready:
-			return w.model.warmBackend(ctx, device, executorBackend{x}, w.examples)
+			return w.model.warmBackend(ctx, device, sessionBackend{Executor: x}, w.examples)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -67,32 +55,10 @@ func (w *lateWarmUp) allow(m *model) (err error) {
 	return nil
 }
 
-// executorBackend is the engines of a session that still answers on the fallback.
-type executorBackend struct{ *execute.Executor }
-
-func (x executorBackend) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {
-	c, err := x.Prepare(ctx, shapes)
-	if err != nil {
-		return nil, err
-	}
-	return sessionCall{(*session.Call)(c)}, nil
-}
-
-func (x executorBackend) RunInto(ctx context.Context, in, out tensor.Map) error {
-	return x.Run(ctx, in, out)
-}
-
 // backend returns what has answered the run that i watches.
 func (i *interrupt) backend() session.Backend {
 	if i.onFallback.Load() {
 		return session.BackendFallback
 	}
 	return session.BackendTensorRT
-}
-
-// trace tells the context of a request that has its answer which backend gave that, for [session.Trace].
-func (r *request) trace(ctx context.Context) {
-	if r.backend == session.BackendFallback {
-		execute.TraceFallback(ctx)
-	}
 }

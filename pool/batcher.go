@@ -89,23 +89,13 @@ func (m *model) runItem(ctx context.Context, shapes map[string]tensor.Shape, it 
 			return err
 		}
 	}
-	if err := m.queue.add(r); err != nil {
-		return err
-	}
-	select {
-	case err := <-r.done:
-		r.trace(ctx)
-		return err
-	case <-ctx.Done():
-		m.queue.remove(r)
-		r.leave()
-		it.Lock()
-		defer it.Unlock()
-		return ctx.Err()
-	}
+	err := m.await(ctx, r)
+	it.Lock() // A batch that has begun may still use the item of a caller who has left.
+	defer it.Unlock()
+	return err
 }
 
 // runItems runs a batch of a Batcher's items, with the shapes that have been set.
 func (x *instance) runItems(ctx context.Context, b batch) error {
-	return b[0].item.runBatch(ctx, x.backend.(sessionBackend).Session, b, int(x.shapes[x.model.inputs[0].Name][0]))
+	return b[0].item.runBatch(ctx, x.backend.(sessionBackend).session, b, int(x.shapes[x.model.inputs[0].Name][0]))
 }

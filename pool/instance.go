@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -121,9 +122,6 @@ func (x *instance) run(b batch, computed func()) error {
 		err = x.runItems(ctx, b)
 	case staged:
 		err = x.runStaged(ctx, b)
-		if err == nil {
-			err = x.checkOutputs()
-		}
 	default:
 		var c call
 		c, err = x.prepare(ctx)
@@ -131,9 +129,9 @@ func (x *instance) run(b batch, computed func()) error {
 			defer c.Release()
 			err = x.fillAndCompute(ctx, c, b)
 		}
-		if err == nil {
-			err = x.checkOutputs()
-		}
+	}
+	if err == nil && first.item == nil {
+		err = x.checkOutputs()
 	}
 	report := Batch{Device: x.device, Rows: rows, FillerRows: x.size - rows, Length: x.length, QueueTimes: x.waits, ComputeTime: time.Since(start), Err: err}
 	report.Backend = x.interrupt.backend()
@@ -278,7 +276,8 @@ func (x *instance) gather(requests []*request, up *uploader) {
 			case r.left:
 				clear(dst)
 			case up != nil && len(dst) == len(r.inputs[i]):
-				copyNonTemporal(dst, r.inputs[i])
+				native.CopyNonTemporal(dst, r.inputs[i], 0)
+				native.StoreFence()
 			default:
 				copyRuns(dst, r.inputs[i], r.shapes[i], in.axis, in.pad)
 			}

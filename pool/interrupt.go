@@ -11,6 +11,7 @@ import (
 // work on the CPU at its next node. Work on the GPU cannot be stopped, and the run waits for it.
 type interrupt struct {
 	ctx     context.Context // reused until it is canceled, so that a batch allocates nothing
+	finite  context.Context // ctx for a batch whose callers have checked their floats
 	cancel  context.CancelFunc
 	callers atomic.Int32 // of the batch, who still wait
 	// onFallback is set, through ctx, by a run that the fallback answers.
@@ -21,6 +22,7 @@ type interrupt struct {
 func (i *interrupt) watch(b batch) context.Context {
 	if i.ctx == nil || i.ctx.Err() != nil {
 		i.ctx, i.cancel = context.WithCancel(execute.WithTrace(context.Background(), &i.onFallback))
+		i.finite = execute.Finite(i.ctx)
 	}
 	i.onFallback.Store(false)
 	i.callers.Store(int32(len(b)))
@@ -32,6 +34,9 @@ func (i *interrupt) watch(b batch) context.Context {
 			r.interrupt = i
 		}
 		r.mu.Unlock()
+	}
+	if b[0].onHost() {
+		return i.finite
 	}
 	return i.ctx
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 
 	"github.com/puretrt/puretrt/internal/execute"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
@@ -52,7 +53,7 @@ func load(ctx context.Context, src source, o Options, t *counters) (m *model, er
 			}
 			return nil, err
 		}
-		backends = append(backends, sessionBackend{s})
+		backends = append(backends, sessionBackend{native.SharedBy[*execute.Executor](s), s})
 		if so.BuildInBackground && s.Report().Kind == session.KindONNX {
 			background = append(background, s)
 		}
@@ -144,18 +145,14 @@ func profilesOf(r session.Report, given []trt.Profile) (profiles []trt.Profile) 
 	return profiles
 }
 
-type sessionBackend struct{ *session.Session }
+// sessionBackend runs on a session's executor. session is nil for the warm-up of engines that have yet to take over from the fallback.
+type sessionBackend struct {
+	*execute.Executor
+	session *session.Session
+}
 
 func (s sessionBackend) prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error) {
-	c, err := s.Prepare(ctx, shapes)
-	if err != nil {
-		return nil, err
-	}
-	return sessionCall{c}, nil
+	return s.Prepare(ctx, shapes)
 }
 
-type sessionCall struct{ *session.Call }
-
-func (c sessionCall) sendAhead(name string, n int) bool {
-	return (*execute.Call)(c.Call).SendAhead(name, int64(n))
-}
+func (s sessionBackend) Close() error { return s.session.Close() }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puretrt/puretrt/internal/execute"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -17,17 +18,17 @@ import (
 // backend is a session, or a stand-in for one in tests.
 type backend interface {
 	prepare(ctx context.Context, shapes map[string]tensor.Shape) (call, error)
-	RunInto(ctx context.Context, in, out tensor.Map) error
+	Run(ctx context.Context, in, out tensor.Map) error
 	Concurrency() int
 	Close() error
 }
 
-// call is a session.Call, or a stand-in for one in tests.
+// call is an execute.Call, or a stand-in for one in tests.
 type call interface {
 	Input(name string) ([]byte, error)
-	// sendAhead starts to upload the first n bytes of an input, which must not change again.
+	// SendAhead starts to upload the first n bytes of an input, which must not change again.
 	// It returns false for an input that is uploaded only as part of the run.
-	sendAhead(name string, n int) bool
+	SendAhead(name string, n int64) bool
 	Run(ctx context.Context) error
 	Output(name string) ([]byte, tensor.Shape, error)
 	Release()
@@ -117,31 +118,53 @@ func (m *model) run(ctx context.Context, inputs, outputs tensor.Map, t *Timing) 
 	if err := m.place(r); err != nil {
 		return err
 	}
-	if err := m.queue.add(r); err != nil {
+	if err := m.checkFloats(r, inputs); err != nil {
 		return err
 	}
-	select {
-	case err := <-r.done:
-		if err != nil {
-			return err
-		}
-	case <-ctx.Done():
-		m.queue.remove(r)
-		r.leave()
-		return ctx.Err()
+	if err := m.await(ctx, r); err != nil {
+		return err
 	}
 	for i := range m.outputs {
 		outputs[m.outputs[i].Name] = r.outputs[i]
 	}
 	*t = r.finishTiming()
-	r.trace(ctx)
+	return nil
+}
+
+// await queues a request, and waits for its answer or for ctx to end.
+func (m *model) await(ctx context.Context, r *request) error {
+	if err := m.queue.add(r); err != nil {
+		return err
+	}
+	select {
+	case err := <-r.done:
+		if err == nil && r.backend == session.BackendFallback {
+			execute.TraceFallback(ctx) // for [session.Trace]
+		}
+		return err
+	case <-ctx.Done():
+		m.queue.remove(r)
+		r.leave()
+		return ctx.Err()
+	}
+}
+
+// checkFloats makes the session's checks of float inputs for a request in host memory. The callers
+// then share that work, which one goroutine could not do as fast as a large GPU takes batches.
+func (m *model) checkFloats(r *request, inputs tensor.Map) error {
+	if s, ok := m.backends[0].(sessionBackend); ok && r.onHost() {
+		return s.CheckFloats(inputs)
+	}
 	return nil
 }
 
 func (m *model) describe(s *Stats) {
 	s.Queued, s.Running = m.queue.load()
 	s.MaxBatch = m.maxBatch()
-	m.describeBuilds(s)
+	for _, one := range m.background {
+		r := one.Report()
+		s.Building, s.BuildFailure = s.Building || r.Building, cmp.Or(r.BuildFailure, s.BuildFailure)
+	}
 	if reason := m.unbatched.Load(); reason != nil {
 		s.MaxBatch, s.Unbatched = 1, *reason
 	}

@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -31,8 +32,7 @@ type Pool struct {
 	counters counters
 	load     loadFunc
 
-	// changing is held by Swap and Close. It is a channel so that Swap can give up.
-	changing chan struct{}
+	changing native.Lock     // held by Swap and Close
 	lifetime context.Context // ends when Close is called
 	stop     context.CancelFunc
 	closing  sync.Once
@@ -56,7 +56,7 @@ func open(ctx context.Context, src source, opts *Options, load loadFunc) (*Pool,
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{load: load, changing: make(chan struct{}, 1)}
+	p := &Pool{load: load, changing: make(native.Lock, 1)}
 	m, err := load(ctx, src, o, &p.counters)
 	if err != nil {
 		return nil, err
@@ -140,12 +140,10 @@ func (p *Pool) SwapFS(ctx context.Context, fsys fs.FS, name string, opts *Option
 }
 
 func (p *Pool) swap(ctx context.Context, src source, opts *Options) error {
-	select {
-	case p.changing <- struct{}{}:
-		defer func() { <-p.changing }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := p.changing.Acquire(ctx); err != nil {
+		return err
 	}
+	defer p.changing.Release()
 	if err := p.Err(); err != nil {
 		return err
 	}
@@ -218,7 +216,7 @@ func (p *Pool) Close() (err error) {
 	p.closing.Do(func() {
 		p.stop()
 		p.changing <- struct{}{}
-		defer func() { <-p.changing }()
+		defer p.changing.Release()
 		err = p.current.Load().close()
 	})
 	return err

@@ -211,6 +211,9 @@ func (r *request) leave() {
 	}
 }
 
+// onHost reports whether the request has tensors, and all of them in host memory.
+func (r *request) onHost() bool { return r.placement == nil && r.item == nil }
+
 func (r *request) hasLeft() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -140,7 +140,7 @@ func (x *instance) runStaged(ctx context.Context, b batch) (err error) {
 		}
 	}
 	x.gathered = time.Now()
-	if err := x.backend.RunInto(ctx, s.in, s.out); err != nil {
+	if err := x.backend.Run(ctx, s.in, s.out); err != nil {
 		return err
 	}
 	for i, out := range m.outputs {

@@ -122,7 +122,7 @@ func (s *stubSession) Close() error {
 	return nil
 }
 
-func (s *stubSession) RunInto(context.Context, tensor.Map, tensor.Map) error {
+func (s *stubSession) Run(context.Context, tensor.Map, tensor.Map) error {
 	return errors.ErrUnsupported
 }
 
@@ -153,7 +153,7 @@ type stubCall struct {
 	outputs tensor.Map
 }
 
-func (c *stubCall) sendAhead(_ string, n int) bool {
+func (c *stubCall) SendAhead(_ string, n int64) bool {
 	c.sent = append(c.sent, c.x.Bytes()[len(c.sent):n]...)
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()

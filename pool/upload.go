@@ -65,7 +65,7 @@ func (up *uploader) finish() bool { return up != nil && up.send(up.x.size) }
 
 func (up *uploader) send(rows int) (sent bool) {
 	for i, data := range up.x.inputs {
-		sent = up.call.sendAhead(up.x.model.inputs[i].Name, len(up.x.rows(data, 0, rows))) || sent
+		sent = up.call.SendAhead(up.x.model.inputs[i].Name, int64(len(up.x.rows(data, 0, rows)))) || sent
 	}
 	return sent
 }

@@ -94,8 +94,8 @@ func (x *instance) runExample(ctx context.Context, r *request, size int) (c call
 		}
 	}()
 	x.setShapes(r.shapes, r.bucket, size)
+	x.starts = append(x.starts[:0], 0, 1)
 	if x.model.hasStrings() {
-		x.starts = append(x.starts[:0], 0, 1)
 		return finishedCall{}, x.runStaged(ctx, batch{r})
 	}
 	c, err = x.prepare(ctx)
@@ -103,7 +103,6 @@ func (x *instance) runExample(ctx context.Context, r *request, size int) (c call
 		return nil, err
 	}
 	if r.inputs != nil {
-		x.starts = append(x.starts[:0], 0, 1)
 		x.gather([]*request{r}, nil)
 	} else {
 		for _, data := range x.inputs {
@@ -130,7 +129,9 @@ func (m *model) examples() (list []*request, err error) {
 		}
 		list = append(list, m.firstRow(r))
 	}
-	if len(list) > 0 || slices.ContainsFunc(m.inputs, maybeShapeTensor) || slices.ContainsFunc(m.inputs, isString) {
+	// Zeros are not valid data where the values may be dimensions.
+	needsData := func(in ioTensor) bool { return execute.MayBeShapeTensor(in.Info) || isString(in) }
+	if len(list) > 0 || slices.ContainsFunc(m.inputs, needsData) {
 		return list, nil
 	}
 	for profile := range max(len(m.ranges), 1) {
@@ -143,11 +144,6 @@ func (m *model) examples() (list []*request, err error) {
 		}
 	}
 	return list, nil
-}
-
-// maybeShapeTensor reports whether an input's values may be dimensions, in which case zeros are not valid data.
-func maybeShapeTensor(in ioTensor) bool {
-	return (in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64) && len(in.Shape) <= 1 && in.Shape.Len() >= 0
 }
 
 // example returns a request without data, or nil if a dimension is unknown or the profile does not take the bucket.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/puretrt/puretrt/internal/compile"
 	"github.com/puretrt/puretrt/internal/execute"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/trt"
 )
 
@@ -114,7 +115,7 @@ func (o *Options) detach() {
 
 // firstBuilds has an element for each session that is building its first engines in the background. A builder
 // takes gigabytes, and a program that opens many models would otherwise make one for each at the same time.
-var firstBuilds = make(chan struct{}, 2)
+var firstBuilds = make(native.Lock, 2)
 
 // buildPermit is one session's place in firstBuilds. A session with a warm cache needs none.
 type buildPermit struct{ held, released bool }
@@ -124,19 +125,15 @@ func (p *buildPermit) acquire(ctx context.Context) error {
 	if p.held || p.released {
 		return nil
 	}
-	select {
-	case firstBuilds <- struct{}{}:
-		p.held = true
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	err := firstBuilds.Acquire(ctx)
+	p.held = err == nil
+	return err
 }
 
 func (p *buildPermit) release() {
 	p.released = true
 	if p.held {
-		<-firstBuilds
+		firstBuilds.Release()
 	}
 }
 

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -77,10 +78,7 @@ func (c *Cache) Verify(ctx context.Context) ([]CacheEntry, error) {
 // Prune removes entries, stored partitions and compiled kernels, but none that is being written, no timing cache
 // and no file of another program. It goes on after a failure, and returns what it removed with the error. opts may be nil.
 func (c *Cache) Prune(ctx context.Context, opts *PruneOptions) ([]PrunedFile, error) {
-	if opts == nil {
-		opts = &PruneOptions{}
-	}
-	removed, err := c.store.Prune(ctx, cache.PruneOptions(*opts))
+	removed, err := c.store.Prune(ctx, cache.PruneOptions(*cmp.Or(opts, &PruneOptions{})))
 	files := make([]PrunedFile, len(removed))
 	for i, r := range removed {
 		files[i] = PrunedFile(r)

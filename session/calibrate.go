@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,11 +53,7 @@ type CalibrationOptions struct {
 // the model's inputs, and may reuse the tensors of the one before. samples is ranged over
 // once, and an error from it ends the calibration. opts may be nil.
 func Calibrate(ctx context.Context, path string, samples iter.Seq2[tensor.Map, error], opts *CalibrationOptions) (CalibrationTable, error) {
-	var c CalibrationOptions
-	if opts != nil {
-		c = *opts
-	}
-	table, err := c.calibrate(ctx, path, samples)
+	table, err := cmp.Or(opts, &CalibrationOptions{}).calibrate(ctx, path, samples)
 	if err != nil {
 		return nil, fmt.Errorf("calibration: %w", err)
 	}
@@ -114,11 +111,8 @@ func (c *CalibrationOptions) calibrate(ctx context.Context, path string, samples
 func (o *Options) forMeasuring() {
 	b := o.Build
 	o.Build = BuildOptions{
-		NoTF32: b.NoTF32, Workspace: b.Workspace, OptimizationLevel: b.OptimizationLevel,
+		NoTF32: b.NoTF32, Workspace: b.Workspace, OptimizationLevel: cmp.Or(b.OptimizationLevel, new(0)),
 		TacticSources: b.TacticSources, Sequential: b.Sequential, DetailedLog: b.DetailedLog, AllowFloat64AsFloat32: b.AllowFloat64AsFloat32,
-	}
-	if o.Build.OptimizationLevel == nil {
-		o.Build.OptimizationLevel = new(0)
 	}
 	o.EngineCache, o.TimingCache, o.ContextModel = EngineCacheOptions{Mode: Off}, TimingCacheOptions{Mode: Off}, ContextModelOptions{}
 	o.originalSize, o.externalSize = 0, 0

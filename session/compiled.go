@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,10 +43,7 @@ func newCompiled(o *Options, source *compile.Source) *compiled {
 // begin does what is quick: it resolves the options, and finds the source.
 func begin(ctx context.Context, opts *Options, find func() (*compile.Source, error)) (*Options, *compile.Source, error) {
 	o, err := opts.resolve()
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil {
 		return nil, nil, err
 	}
 	source, err := find()
@@ -137,10 +135,7 @@ func (c *compiled) close() (err error) {
 	if c.compiler != nil {
 		err = c.compiler.Close()
 	}
-	if c.runtime != nil {
-		err = errors.Join(err, c.runtime.Close())
-	}
-	return err
+	return errors.Join(err, c.runtime.Close())
 }
 
 // start picks the library, loads the plugins and, if engines are to run, makes the runtime.

@@ -2,7 +2,7 @@ package session
 
 import (
 	"cmp"
-	"os"
+	"strings"
 
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -38,11 +38,7 @@ func Describe(path string) (*Description, error) {
 	if err != nil {
 		return nil, err
 	}
-	stat, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	d := &Description{Size: stat.Size()}
+	d := &Description{Size: info.Offset + info.Size}
 	if info.Kind == files.Plan {
 		plan, err := trt.ReadPlanInfo(path)
 		if err != nil {
@@ -59,16 +55,13 @@ func Describe(path string) (*Description, error) {
 		return nil, err
 	}
 	d.Model = &ModelDescription{
-		Producer:      model.GetProducerName(),
+		Producer:      strings.TrimSuffix(model.GetProducerName()+" "+model.GetProducerVersion(), " "),
 		Opsets:        map[string]int64{},
 		Inputs:        append([]tensor.Info{}, model.Inputs()...),
 		Outputs:       model.Outputs(),
 		Operators:     model.OpCounts(),
 		ExternalFiles: model.ExternalFiles(),
 		Metadata:      model.Metadata(),
-	}
-	if version := model.GetProducerVersion(); version != "" {
-		d.Model.Producer += " " + version
 	}
 	for _, opset := range model.GetOpsetImport() {
 		d.Model.Opsets[cmp.Or(opset.GetDomain(), "ai.onnx")] = opset.GetVersion()

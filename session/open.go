@@ -9,6 +9,7 @@ import (
 
 	"github.com/puretrt/puretrt/internal/compile"
 	"github.com/puretrt/puretrt/internal/execute"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -84,7 +85,7 @@ func openOnGPU(ctx context.Context, o *Options, source *compile.Source, handover
 	if err != nil {
 		return nil, errors.Join(err, c.close())
 	}
-	s := &Session{compiled: c, executor: x}
+	s := &Session{compiled: c, executor: x, sharedExecutor: native.Share(x)}
 	// The builder and the weights are needed only while a run can still call for a build, or for the fallback.
 	if x.NeedsWeights() {
 		err = c.compiler.HoldWeights()
@@ -124,7 +125,7 @@ func openWithoutEngines(ctx context.Context, o *Options, source *compile.Source,
 	c := newCompiled(o, source)
 	c.partitions = describeSteps(p)
 	x, err := execute.New(ctx, p, nil, o.executeOptions(c.log))
-	return &Session{compiled: c, executor: x}, err
+	return &Session{compiled: c, executor: x, sharedExecutor: native.Share(x)}, err
 }
 
 // Available returns nil if TensorRT can run on this machine with the options'

@@ -2,7 +2,6 @@ package session
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,10 +17,9 @@ type Key struct {
 }
 
 // Keys lists the keys of [Options.Set], with related ones together.
-func Keys() []Key {
-	keys := make([]Key, len(optionTable))
-	for i, row := range optionTable {
-		keys[i] = Key{Name: row.key, Variables: row.variableNames(), Help: row.help}
+func Keys() (keys []Key) {
+	for _, row := range new(Options).table() {
+		keys = append(keys, Key{Name: row.key, Variables: row.variableNames(), Help: row.help})
 	}
 	return keys
 }
@@ -33,40 +31,40 @@ func (row *option) variableNames() (names []string) {
 	return names
 }
 
-func optionIndex(key string) int {
-	return slices.IndexFunc(optionTable, func(row option) bool { return row.key == key })
-}
-
 // Set sets an option by its key: one of ONNX Runtime's TensorRT provider, or of this
 // package (see [Keys]). The value beats the option's environment variable, even if it
 // is the default. An unknown key or a malformed value is an error, and changes nothing.
 // How options fit together is checked when they are used, so any order of calls will do.
 func (o *Options) Set(key, value string) error {
-	key = bare(key)
-	i := optionIndex(key)
+	key, table := bare(key), o.table()
+	i := table.index(key)
 	if i < 0 {
 		if near := nearestKey(key); near != "" {
 			return fmt.Errorf("unknown option %.80q: did you mean %s?", key, near)
 		}
 		return fmt.Errorf("unknown option %.80q: docs/onnx-runtime.md lists the keys", key)
 	}
-	if err := optionTable[i].field(o).set(value); err != nil {
+	if err := table[i].set(value); err != nil {
 		return fmt.Errorf("option %s=%.80q: %w", key, value, err)
 	}
 	o.given[i/64] |= 1 << (i % 64)
 	return nil
 }
 
-// explicit reports whether the caller has chosen the value of the table's row i.
-func (o *Options) explicit(i int) bool {
-	return o.given[i/64]&(1<<(i%64)) != 0 || optionTable[i].field(o).get() != ""
+// explicit returns the keys whose values the caller has chosen.
+func (o *Options) explicit() map[string]bool {
+	keys := map[string]bool{}
+	for i, row := range o.table() {
+		keys[row.key] = o.given[i/64]&(1<<(i%64)) != 0 || row.get() != ""
+	}
+	return keys
 }
 
 // String lists the options that are not at their defaults, as key=value. Those with no key follow, by their Go names.
 func (o Options) String() string {
 	var parts []string
-	for _, row := range optionTable {
-		value := row.field(&o).get()
+	for _, row := range o.table() {
+		value := row.get()
 		if value == "" {
 			continue
 		}
@@ -110,14 +108,14 @@ func nearestKey(key string) (nearest string) {
 	}
 	typed := core(key)
 	best := len(typed)/3 + 1
-	for _, row := range optionTable {
-		for _, name := range append(row.variableNames(), row.key) {
+	for _, row := range Keys() {
+		for _, name := range append(row.Variables, row.Name) {
 			d := min(editDistance(typed, core(name)), editDistance(typed, core(name)+"_enable"))
 			if len(typed) >= 5 && strings.Contains(core(name), typed) {
 				d = min(d, 1)
 			}
 			if d < best {
-				nearest, best = row.key, d
+				nearest, best = row.Name, d
 			}
 		}
 	}

@@ -23,29 +23,27 @@ import (
 // whole and ordered. Folders stay empty when unset, because other defaults depend on that.
 // Resolving the result changes nothing.
 func (o *Options) resolve() (Options, error) {
-	var r Options
-	if o != nil {
-		r = *o
-	}
+	r := *cmp.Or(o, &Options{})
 	r.EngineCache.Encrypt = r.EngineCache.Encrypt || r.EngineCache.Cipher != nil
-	explicit := r
-	from, err := r.readVariables(&explicit)
-	if err == nil {
-		err = r.checkValues()
-		if r.FallbackGPU && !r.Fallback && explicit.explicit(optionIndex("fallback")) {
-			err = errors.New("fallback_gpu=1 contradicts fallback=0: leave one out")
-		}
-		r.fillDefaults()
-		// A child's build can always be stopped, and holds none of the driver's locks that the fallback's runs need.
-		if r.BuildInBackground && r.Allocator == nil && !explicit.explicit(optionIndex("build_in_child")) {
-			r.BuildInChild = build.Ready()
-		}
-		err = errors.Join(err, r.takeStreamDevice(&explicit), r.checkNeeds(), r.checkConflicts(), checkProfiles(r.Profiles), checkAxes(r.Axes))
-		if err != nil && from != nil {
-			err = fmt.Errorf("%w (the environment sets %s)", err, strings.Join(from, ", "))
-		}
-	}
+	explicit := r.explicit()
+	from, err := r.readVariables(explicit)
 	if err != nil {
+		return Options{}, err
+	}
+	err = r.checkValues()
+	if r.FallbackGPU && !r.Fallback && explicit["fallback"] {
+		err = errors.New("fallback_gpu=1 contradicts fallback=0: leave one out")
+	}
+	r.fillDefaults()
+	// A child's build can always be stopped, and holds none of the driver's locks that the fallback's runs need.
+	if r.BuildInBackground && r.Allocator == nil && !explicit["build_in_child"] {
+		r.BuildInChild = build.Ready()
+	}
+	err = errors.Join(err, r.takeStreamDevice(explicit["device_id"]), r.checkNeeds(), r.checkConflicts(), checkProfiles(r.Profiles), checkAxes(r.Axes))
+	switch {
+	case err != nil && from != nil:
+		return Options{}, fmt.Errorf("%w (the environment sets %s)", err, strings.Join(from, ", "))
+	case err != nil:
 		return Options{}, err
 	}
 	r.given = [len(r.given)]uint64{^uint64(0), ^uint64(0)}
@@ -53,13 +51,11 @@ func (o *Options) resolve() (Options, error) {
 }
 
 // readVariables fills in what the caller has left open, and returns the variables that it used.
-func (o *Options) readVariables(explicit *Options) (used []string, err error) {
-	for i, row := range optionTable {
-		if explicit.explicit(i) {
-			continue
-		}
+func (o *Options) readVariables(explicit map[string]bool) (used []string, err error) {
+	table := o.table()
+	for _, row := range table {
 		// Turning a feature off also silences the variables that tune it.
-		if parent := optionIndex(row.needs); parent >= 0 && explicit.explicit(parent) && explicit.text(row.needs) != "1" {
+		if explicit[row.key] || explicit[row.needs] && table.text(row.needs) != "1" {
 			continue
 		}
 		for _, name := range row.variableNames() {
@@ -67,7 +63,7 @@ func (o *Options) readVariables(explicit *Options) (used []string, err error) {
 			if strings.TrimSpace(value) == "" {
 				continue
 			}
-			if err := row.field(o).set(value); err != nil {
+			if err := row.set(value); err != nil {
 				return nil, fmt.Errorf("variable %s=%.80q: %w", name, value, err)
 			}
 			used = append(used, name)
@@ -77,21 +73,18 @@ func (o *Options) readVariables(explicit *Options) (used []string, err error) {
 	return used, nil
 }
 
-// text returns an option's value, or "" if that is the default.
-func (o *Options) text(key string) string { return optionTable[optionIndex(key)].field(o).get() }
-
 // setAmong returns those of the keys that are not at their defaults.
 func (o *Options) setAmong(keys ...string) []string {
-	return slices.DeleteFunc(keys, func(key string) bool { return o.text(key) == "" })
+	table := o.table()
+	return slices.DeleteFunc(keys, func(key string) bool { return table.text(key) == "" })
 }
 
 // checkValues holds fields that were set directly to the limits of their keys.
 func (o *Options) checkValues() error {
-	var scratch Options
-	for _, row := range optionTable {
-		s := row.field(o)
-		if value := s.get(); value != "" && !s.opaque {
-			if err := row.field(&scratch).set(value); err != nil {
+	scratch := new(Options).table()
+	for i, row := range o.table() {
+		if value := row.get(); value != "" && !row.opaque {
+			if err := scratch[i].set(value); err != nil {
 				return fmt.Errorf("option %s=%.80q: %w", row.key, value, err)
 			}
 		}
@@ -101,9 +94,8 @@ func (o *Options) checkValues() error {
 
 // fillDefaults fills in defaults, and what one option implies for another.
 func (o *Options) fillDefaults() {
-	o.Fallback = o.Fallback || o.BuildInBackground
+	o.Fallback = o.Fallback || o.BuildInBackground || o.FallbackGPU
 	o.Concurrency = cmp.Or(o.Concurrency, 4)
-	o.Fallback = o.Fallback || o.FallbackGPU
 	if !o.FallbackGPU {
 		o.Partition.MinNodes = cmp.Or(o.Partition.MinNodes, 1)
 	}
@@ -124,10 +116,10 @@ func (o *Options) fillDefaults() {
 }
 
 // takeStreamDevice makes the GPU of the user's stream the session's.
-func (o *Options) takeStreamDevice(explicit *Options) error {
+func (o *Options) takeStreamDevice(explicit bool) error {
 	if o.Stream != nil {
 		on := o.Stream.Device()
-		if on != o.Device && explicit.explicit(optionIndex("device_id")) {
+		if on != o.Device && explicit {
 			return fmt.Errorf("user_compute_stream belongs to GPU %d, and device_id is %d: make the stream on the session's GPU", int(on), int(o.Device))
 		}
 		o.Device = on
@@ -136,8 +128,9 @@ func (o *Options) takeStreamDevice(explicit *Options) error {
 }
 
 func (o *Options) checkNeeds() error {
-	for _, row := range optionTable {
-		if row.needs != "" && row.field(o).get() != "" && o.text(row.needs) != "1" {
+	table := o.table()
+	for _, row := range table {
+		if row.needs != "" && row.get() != "" && table.text(row.needs) != "1" {
 			return fmt.Errorf("%s does nothing without %s=1: set that too, or leave it out", row.key, row.needs)
 		}
 	}

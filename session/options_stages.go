@@ -148,8 +148,8 @@ func (o *Options) isStripped(e epcontext.Engine) bool { return e.Stripped || o.B
 // keyOptions returns the values that go into an engine's cache key, by their options' keys.
 func (o *Options) keyOptions() map[string]string {
 	values := map[string]string{}
-	for _, row := range optionTable {
-		if value := row.field(o).get(); row.effect&inKey != 0 || row.effect&inKeyIfSet != 0 && value != "" {
+	for _, row := range o.table() {
+		if value := row.get(); row.effect&inKey != 0 || row.effect&inKeyIfSet != 0 && value != "" {
 			values[row.key] = value
 		}
 	}
@@ -161,12 +161,11 @@ const calibrationKey = "Build.Calibration"
 
 // builtWith returns the options that shape an engine and are not at their defaults, by key.
 func (o *Options) builtWith() map[string]string {
-	var defaults Options
-	defaults.FallbackGPU = o.FallbackGPU // The default of trt_min_subgraph_size depends on it.
+	defaults := Options{FallbackGPU: o.FallbackGPU} // The default of trt_min_subgraph_size depends on it.
 	defaults.fillDefaults()
-	values := map[string]string{}
-	for _, row := range optionTable {
-		if value := row.field(o).get(); row.effect&shapesEngine != 0 && value != row.field(&defaults).get() {
+	values, usual := map[string]string{}, defaults.table()
+	for i, row := range o.table() {
+		if value := row.get(); row.effect&shapesEngine != 0 && value != usual[i].get() {
 			values[row.key] = value
 		}
 	}
@@ -204,19 +203,17 @@ func (o *Options) tooLateFor(e epcontext.Engine) []string {
 	if e.Options == nil && o.isStripped(e) {
 		acts |= atRefit
 	}
-	late := o.builtWith()
+	late, table := o.builtWith(), o.table()
 	maps.DeleteFunc(late, func(key, value string) bool {
 		switch {
 		case e.Options[key] == value:
 			return true
 		case key == calibrationKey:
 			return acts&atRefit != 0
-		case key == "trt_fp16_enable" || key == "trt_int8_enable":
-			if e.Options == nil && o.Build.DLA.Enable {
-				return true // trt_dla_enable cannot be set without one of them.
-			}
+		case (key == "trt_fp16_enable" || key == "trt_int8_enable") && e.Options == nil && o.Build.DLA.Enable:
+			return true // trt_dla_enable cannot be set without one of them.
 		}
-		return optionTable[optionIndex(key)].effect&acts != 0
+		return table[table.index(key)].effect&acts != 0
 	})
 	return slices.Sorted(maps.Keys(late))
 }

@@ -104,7 +104,7 @@ var typedTwins = map[string]struct {
 
 func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
 	BuildMain()
-	require.LessOrEqual(t, len(optionTable), 64*len(Options{}.given))
+	require.LessOrEqual(t, len(Keys()), 64*len(Options{}.given))
 	require.Len(t, Keys(), len(typedTwins))
 	for _, key := range Keys() {
 		t.Run(key.Name, func(t *testing.T) {
@@ -112,13 +112,13 @@ func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
 			o := optionsOf(t, key.Name, twin.value)
 			o.given = Options{}.given
 			assert.Equal(t, twin.want, *o)
-			if s := optionTable[optionIndex(key.Name)].field(o); !s.opaque {
+			if s := o.table()[o.table().index(key.Name)]; !s.opaque {
 				assert.Equal(t, key.Name+"="+twin.value, fmt.Sprint(o))
 			}
 			for _, name := range key.Variables {
 				t.Setenv(name, twin.value)
 				var o Options
-				used, err := o.readVariables(&Options{})
+				used, err := o.readVariables(nil)
 				require.NoError(t, err)
 				assert.Equal(t, []string{name}, used)
 				assert.Equal(t, twin.want, o)
@@ -130,7 +130,7 @@ func TestEachKeyAndVariableEqualsItsField(t *testing.T) {
 
 func TestEveryOptionSaysWhetherItIsInTheCacheKey(t *testing.T) {
 	always := 0
-	for _, row := range optionTable {
+	for _, row := range new(Options).table() {
 		assert.Contains(t, []effect{notInKey, inKey, inKeyIfSet, inKeyByContent}, row.effect&^(atLoad|atRefit), row.key)
 		if row.effect&inKey != 0 {
 			always++
@@ -144,7 +144,7 @@ func TestEveryOptionSaysWhetherItIsInTheCacheKey(t *testing.T) {
 func TestDocsListEveryKeyAndVariable(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join("..", "docs", "onnx-runtime.md"))
 	require.NoError(t, err)
-	for _, row := range optionTable {
+	for _, row := range new(Options).table() {
 		for _, name := range append([]string{row.key}, row.variables...) {
 			assert.True(t, bytes.Contains(page, []byte("`"+name+"`")), name)
 		}

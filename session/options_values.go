@@ -13,7 +13,6 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/compile/build"
-	"github.com/puretrt/puretrt/internal/compile/cache"
 	"github.com/puretrt/puretrt/internal/compile/profile"
 	"github.com/puretrt/puretrt/internal/compile/profile/shapespec"
 	"github.com/puretrt/puretrt/trt"
@@ -173,13 +172,6 @@ func checked(s setting, check func(string) error) setting {
 	}}
 }
 
-func checkPrefix(prefix string) error {
-	if prefix == "" {
-		return nil
-	}
-	return cache.CheckPrefix(prefix)
-}
-
 // checkOps refuses another separator, which would make one name that matches no node.
 func checkOps(ops string) error {
 	for op := range strings.SplitSeq(ops, ",") {
@@ -270,13 +262,12 @@ func streamSetting(p **cuda.Stream) setting {
 
 // childSetting is build_in_child. Without BuildMain a child would run the program itself.
 func childSetting(p *bool) setting {
-	return scalar(p, func(s string) (bool, error) {
-		on, err := parseBool(s)
-		if on && !build.Ready() {
-			err = errors.New("a child process needs a call of session.BuildMain first in main")
+	return checked(boolean(p), func(s string) error {
+		if on, _ := parseBool(s); on && !build.Ready() {
+			return errors.New("a child process needs a call of session.BuildMain first in main")
 		}
-		return on, err
-	}, func(bool) string { return "1" })
+		return nil
+	})
 }
 
 func minOf(r *trt.Range) *[]int64 { return &r.Min }

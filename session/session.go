@@ -11,18 +11,21 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"sync"
 
 	"github.com/puretrt/puretrt/internal/execute"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
 
 // Session is a model that is ready to run. It is safe for concurrent use.
 type Session struct {
+	sharedExecutor
 	compiled *compiled
 	executor *execute.Executor
 	metadata map[string]string
@@ -32,6 +35,9 @@ type Session struct {
 	closing  sync.Once
 	closeErr error
 }
+
+// sharedExecutor gives package pool the executor.
+type sharedExecutor = native.Shared[*execute.Executor]
 
 // Run runs the model. It takes every input by name, in the type that
 // [Session.Inputs] gives, and returns every output in Go memory. An input may be on the
@@ -55,7 +61,8 @@ func (s *Session) Run(ctx context.Context, in tensor.Map) (tensor.Map, error) {
 // of one engine allocates nothing. After an error, the contents of out are unspecified.
 //
 // Where out has the Ref of a cuda.Tensor, that output stays on the GPU, in that tensor. If all do,
-// RunInto returns once the work is queued, and whatever uses the tensors next waits for it.
+// RunInto returns once the work is queued, and whatever uses the tensors next waits for it. It does
+// wait for the work that writes an input whose values must be checked.
 func (s *Session) RunInto(ctx context.Context, in, out tensor.Map) error {
 	return s.executor.Run(ctx, in, out)
 }
@@ -112,11 +119,7 @@ type StateOptions struct {
 // In an empty state, the axis that grows has the size 0, so its profile must start there. Tensors
 // that do not grow are zeros, and a batch axis takes its size from the first run's inputs.
 func (s *Session) NewState(feeds map[string]string, opts *StateOptions) (*State, error) {
-	var o StateOptions
-	if opts != nil {
-		o = *opts
-	}
-	state, err := s.executor.NewState(feeds, o.MaxLength)
+	state, err := s.executor.NewState(feeds, cmp.Or(opts, &StateOptions{}).MaxLength)
 	if err != nil {
 		return nil, err
 	}

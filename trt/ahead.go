@@ -47,9 +47,7 @@ func (b *bindings) eachStagingRegion(fn func(*tensorState, *region) error) error
 // Capture records the CUDA graph that the next [Bindings.Run] would record, if there is one, so that
 // the run need not. It runs nothing, and so contexts that share the scratch memory may run meanwhile.
 func (b *Bindings) Capture() error {
-	return b.do("capture a run", func(c *native.Call) error {
-		b.engine.state.Running.RLock()
-		defer b.engine.state.Running.RUnlock()
+	return b.running("capture a run", func(c *native.Call) error {
 		if !b.steps.valid || !b.capturesNow() {
 			return nil
 		}

@@ -91,10 +91,7 @@ var lastAllocatorID atomic.Uint64
 
 // NewAllocator returns an allocator. opts may be nil.
 func NewAllocator(opts *AllocatorOptions) (*Allocator, error) {
-	var o AllocatorOptions
-	if opts != nil {
-		o = *opts
-	}
+	o := cmp.Or(opts, &AllocatorOptions{})
 	if o.Budget < 0 {
 		return nil, fmt.Errorf("create an allocator: the budget is %d bytes; 0 means no limit", o.Budget)
 	}
@@ -106,11 +103,10 @@ func newAllocator(policy func(AllocatorRequest) bool, b *budget) *Allocator {
 	l.counts.ID = lastAllocatorID.Add(1)
 	a := &Allocator{ledger: l}
 	a.sharedAllocator = native.Share[native.BuilderAllocator](builderAllocator{a})
-	a.owned = native.Own(a, native.NewHandle("allocator", 0, nil, func() error {
+	return native.Own(a, native.NewHandle("allocator", 0, nil, func() error {
 		l.update(func(*AllocatorSnapshot) { l.released = true })
 		return nil
 	}))
-	return a
 }
 
 // Share returns a new allocator with the same policy that draws on the same budget,

@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -28,7 +29,11 @@ var (
 type Bindings struct {
 	owned
 	*bindings
+	sharedHook
 }
+
+// sharedHook gives package execute the address of [bindings.whileRunning].
+type sharedHook = native.Shared[*func() error]
 
 // BindingsOptions are the options of [NewBindings].
 type BindingsOptions struct {
@@ -64,6 +69,8 @@ type bindings struct {
 
 	stream *native.Handle
 	waiter waiter
+	// whileRunning, if set, is called once, between the launch of the next run and the wait for it. Its error fails that run.
+	whileRunning func() error
 	// pending is the stream of the last Enqueue, until it has been waited for.
 	pending *native.Handle
 	// captured stands for the context's present state in the caller's graphs of Enqueue.
@@ -80,24 +87,19 @@ type bindings struct {
 }
 
 // NewBindings returns bindings for a context, which can have one open set at a time. opts may be nil.
-func NewBindings(x *ExecutionContext, opts *BindingsOptions) (*Bindings, error) {
-	var public *Bindings
+func NewBindings(x *ExecutionContext, opts *BindingsOptions) (public *Bindings, err error) {
 	h := native.HandleOf(x)
-	err := x.do("create bindings", func(c *native.Call) error {
+	err = x.do("create bindings", func(c *native.Call) error {
 		if x.bindings != nil {
 			return c.Fail(errors.New("the execution context already has bindings: close them first"))
 		}
-		b := &bindings{engine: x.engine, context: h, state: x.contextState, byName: map[string]*tensorState{}}
+		b := &bindings{engine: x.engine, context: h, state: x.contextState, options: *cmp.Or(opts, &BindingsOptions{}), byName: map[string]*tensorState{}}
 		b.ownGraphs = x.engine.Library().Has(abi.FeatureOwnGraphs)
-		if opts != nil {
-			b.options = *opts
-		}
 		if err := b.open(c); err != nil {
 			return errors.Join(c.Fail(err), b.release())
 		}
 		x.bindings = b
-		public = &Bindings{bindings: b}
-		public.owned = native.Own(public, native.NewHandle("bindings", 0, h.Scope, b.destroy, h))
+		public = native.Own(&Bindings{bindings: b, sharedHook: native.Share(&b.whileRunning)}, native.NewHandle("bindings", 0, h.Scope, b.destroy, h))
 		return nil
 	})
 	return public, err
@@ -123,7 +125,7 @@ func (b *bindings) open(c *native.Call) error {
 		if t.Format == "" {
 			return fmt.Errorf("tensor %q: %s", t.Name, strings.Join(t.Diagnostics, "; "))
 		}
-		s := newTensorState(t)
+		s := &tensorState{TensorBinding: t, layout: layout{dims: native.Dims{Rank: -1}}}
 		b.tensors, b.byName[t.Name] = append(b.tensors, s), s
 	}
 	for _, s := range b.tensors {
@@ -197,6 +199,15 @@ func (b *Bindings) do(op string, fn func(c *native.Call) error) error {
 	return native.HandleOf(b).Do(op, func(c *native.Call) error { return b.state.exclusive(c, fn) })
 }
 
+// running is do for an operation that runs the engine or records a run, which a refit must not meet.
+func (b *Bindings) running(op string, fn func(c *native.Call) error) error {
+	return b.do(op, func(c *native.Call) error {
+		b.engine.state.Running.RLock()
+		defer b.engine.state.Running.RUnlock()
+		return fn(c)
+	})
+}
+
 // role says which tensors an operation takes.
 type role string
 
@@ -206,17 +217,16 @@ const (
 	outputTensor role = "output"
 )
 
+func (r role) takes(input bool) bool { return r == anyTensor || input == (r == inputTensor) }
+
 // with runs one operation on a tensor.
 func (b *Bindings) with(op string, r role, name string, fn func(c *native.Call, s *tensorState) error) error {
 	return b.do(op, func(c *native.Call) error {
 		s := b.byName[name]
-		switch {
-		case s != nil && (r == anyTensor || s.Input == (r == inputTensor)):
-			return fn(c, s)
-		case r == anyTensor:
-			return unknown(string(r), name, append(b.engine.Inputs(), b.engine.Outputs()...))
+		if s == nil || !r.takes(s.Input) {
+			return b.engine.unknown(r, name)
 		}
-		return unknown(string(r), name, b.engine.infos(r == inputTensor))
+		return fn(c, s)
 	})
 }
 

@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,10 +45,7 @@ type BufferOptions struct {
 // that has none takes the profile's optimal shape, and an output whose shape
 // depends on the data gets TensorRT's upper bound.
 func (b *Bindings) Allocate(name string, opts *BufferOptions) (buffer Buffer, err error) {
-	var o BufferOptions
-	if opts != nil {
-		o = *opts
-	}
+	o := *cmp.Or(opts, &BufferOptions{})
 	err = b.withDeviceTensor("allocate a buffer", name, func(c *native.Call, s *tensorState) error {
 		need, err := b.sizeFor(c, s, o)
 		if err != nil {

@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -72,13 +73,10 @@ type contextState struct {
 
 // NewExecutionContext returns a context. opts may be nil. Each has its own scratch
 // memory, so contexts can run side by side.
-func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext, err error) {
-	state := &contextState{uncapturable: map[string]string{}, release: map[string]func() error{}}
-	if opts != nil {
-		state.options = *opts
-	}
+func (e *Engine) NewExecutionContext(opts *ContextOptions) (*ExecutionContext, error) {
+	state := &contextState{options: *cmp.Or(opts, &ContextOptions{}), uncapturable: map[string]string{}, release: map[string]func() error{}}
 	h := native.HandleOf(e)
-	err = h.Do("create an execution context", func(c *native.Call) error {
+	return native.Get(h, "create an execution context", func(c *native.Call) (*ExecutionContext, error) {
 		e.state.Mu.Lock()
 		defer e.state.Mu.Unlock()
 		// Line 8's lean runtime crashes if it is refused memory here. So it gets the
@@ -88,10 +86,10 @@ func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext,
 		}
 		ptr, config := e.createContext(c, state.options)
 		if !native.Valid(ptr) {
-			return errors.Join(c.Fail(nil), config.Release())
+			return nil, errors.Join(c.Fail(nil), config.Release())
 		}
 		if c.Refused() {
-			return errors.Join(c.Fail(nil), h.Scope.Destructor(ptr)(), config.Release())
+			return nil, errors.Join(c.Fail(nil), h.Scope.Destroy(ptr), config.Release())
 		}
 		// Line 8 logs an error when profile 0 is taken. NewBindings deals with that.
 		c.Reset()
@@ -102,28 +100,23 @@ func (e *Engine) NewExecutionContext(opts *ContextOptions) (x *ExecutionContext,
 		if e.state.Uncapturable != "" {
 			state.uncapturable["plugin"] = e.state.Uncapturable
 		}
-		x = &ExecutionContext{engine: e, contextState: state}
-		x.owned = native.Own(x, native.NewHandle("execution context", ptr, h.Scope, func() error {
+		return native.Own(&ExecutionContext{engine: e, contextState: state}, native.NewHandle("execution context", ptr, h.Scope, func() error {
 			defer e.contexts.Add(-1)
-			err := h.Scope.Destructor(ptr)()
+			err := h.Scope.Destroy(ptr)
 			for _, release := range state.release {
 				err = errors.Join(err, release())
 			}
 			return errors.Join(err, config.Release())
-		}, h))
-		return nil
+		}, h)), nil
 	})
-	return x, err
 }
 
 // createContext also returns the runtime configuration, if it needed one, which must outlive the context.
 func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr, config *native.Handle) {
 	h := native.HandleOf(e)
-	strategy := func() int32 {
-		if o.UserMemory {
-			return c.Enum("ExecutionContextAllocationStrategy", "kUSER_MANAGED")
-		}
-		return c.Enum("ExecutionContextAllocationStrategy", "kSTATIC")
+	strategy := "kSTATIC"
+	if o.UserMemory {
+		strategy = "kUSER_MANAGED"
 	}
 	switch {
 	case o.RuntimeCache != nil && !e.Library().Has(abi.FeatureRuntimeCache):
@@ -134,8 +127,8 @@ func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr
 		if !native.Valid(ptr) {
 			return 0, nil
 		}
-		config = native.NewHandle("runtime configuration", ptr, h.Scope, h.Scope.Destructor(ptr))
-		configSetStrategy.Call(c, ptr, strategy())
+		config = h.Scope.NewHandle("runtime configuration", ptr)
+		configSetStrategy.Call(c, ptr, c.Enum("ExecutionContextAllocationStrategy", strategy))
 		if o.Graphs != GraphsOff && e.state.Uncapturable == "" && !configSetGraphs.Call(c, ptr, c.Enum("CudaGraphStrategy", "kWHOLE_GRAPH_CAPTURE")) {
 			return 0, config
 		}
@@ -149,7 +142,7 @@ func (e *Engine) createContext(c *native.Call, o ContextOptions) (ptr native.Ptr
 	case engineCreateContext.In(c.Lib()):
 		return engineCreateContext.Call(c, h.Ptr), nil
 	}
-	return engineCreateContextByStrategy.Call(c, h.Ptr, strategy()), nil
+	return engineCreateContextByStrategy.Call(c, h.Ptr, c.Enum("ExecutionContextAllocationStrategy", strategy)), nil
 }
 
 // Engine returns the engine that the context is from.
@@ -186,13 +179,18 @@ func (x *ExecutionContext) change(op string, apply func(c *native.Call, ptr nati
 }
 
 // keep records how to undo a setting, and undoes the setting's previous value. release may be nil.
-func (s *contextState) keep(setting string, release func() error) (err error) {
+// uncapturable is why the setting rules out CUDA graphs, if it does.
+func (s *contextState) keep(setting, uncapturable string, release func() error) (err error) {
 	if old := s.release[setting]; old != nil {
 		err = old()
 	}
-	s.release[setting] = release
-	if release == nil {
-		delete(s.release, setting)
+	delete(s.release, setting)
+	delete(s.uncapturable, setting)
+	if release != nil {
+		s.release[setting] = release
+	}
+	if uncapturable != "" {
+		s.uncapturable[setting] = uncapturable
 	}
 	return err
 }
@@ -219,7 +217,7 @@ func (x *ExecutionContext) SetMemory(m *cuda.Memory) error {
 			return errors.Join(c.Err(), h.Release())
 		}
 		x.memory = h
-		return x.keep("memory", h.Release)
+		return x.keep("memory", "", h.Release)
 	})
 }
 
@@ -267,8 +265,7 @@ func (x *ExecutionContext) SetAuxStreams(streams ...*cuda.Stream) error {
 				contextSetAuxStreams.Call(c, ptr, native.Ptr(native.Data(x.auxStreams)), 0)
 			}
 			x.auxStreams = nil
-			delete(x.uncapturable, setting)
-			return x.keep(setting, nil)
+			return x.keep(setting, "", nil)
 		}
 		if x.options.Graphs == GraphsRequired {
 			return c.Fail(errUncapturable(reason))
@@ -290,9 +287,9 @@ func (x *ExecutionContext) SetAuxStreams(streams ...*cuda.Stream) error {
 			}
 			raw = append(raw, h.Ptr)
 		}
-		_, unpin := pinned(raw)
-		x.auxStreams, x.uncapturable[setting] = raw, reason
-		return x.keep(setting, func() error {
+		unpin := native.Pin(&raw[0])
+		x.auxStreams = raw
+		return x.keep(setting, reason, func() error {
 			unpin()
 			return native.ReleaseAll(handles)
 		})
@@ -321,8 +318,7 @@ func (x *ExecutionContext) SetInputConsumedEvent(event *cuda.Event) error {
 			if err := c.Check(contextSetInputConsumed.Call(c, ptr, 0)); err != nil {
 				return err
 			}
-			delete(x.uncapturable, setting)
-			return x.keep(setting, nil)
+			return x.keep(setting, "", nil)
 		}
 		if x.options.Graphs == GraphsRequired {
 			return c.Fail(errUncapturable(reason))
@@ -334,7 +330,6 @@ func (x *ExecutionContext) SetInputConsumedEvent(event *cuda.Event) error {
 		if !contextSetInputConsumed.Call(c, ptr, h.Ptr) {
 			return errors.Join(c.Fail(nil), h.Release())
 		}
-		x.uncapturable[setting] = reason
-		return x.keep(setting, h.Release)
+		return x.keep(setting, reason, h.Release)
 	})
 }

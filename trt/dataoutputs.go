@@ -12,12 +12,7 @@ import (
 var contextSetOutputAllocator = native.Method2[bool, string, native.Ptr]("VExecutionContext", "setOutputAllocator")
 
 func (b *bindings) dependsOnData() bool {
-	for _, s := range b.tensors {
-		if s.dataDependent {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(b.tensors, func(s *tensorState) bool { return s.dataDependent })
 }
 
 // bindDataDependent sets up an output whose shape each run decides.

@@ -47,9 +47,7 @@ func (b *Bindings) RunWith(ctx context.Context, tensors map[string]*cuda.Tensor)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return b.do("run", func(c *native.Call) error {
-		b.engine.state.Running.RLock()
-		defer b.engine.state.Running.RUnlock()
+	return b.running("run", func(c *native.Call) error {
 		b.ran = false
 		if err := b.lockTensors(tensors); err != nil {
 			return err
@@ -64,13 +62,8 @@ func (b *Bindings) RunWith(ctx context.Context, tensors map[string]*cuda.Tensor)
 		if err := b.bindTensors(c); err != nil {
 			return err
 		}
-		err := b.runOnTensors(c, wait)
-		b.takeUploads()
-		if err != nil {
-			b.abandon(b.stream)
-		}
-		b.ran = err == nil
-		return err
+		defer b.takeUploads()
+		return b.endRun(b.runOnTensors(c, wait))
 	})
 }
 
@@ -90,7 +83,7 @@ func (b *bindings) lockTensors(tensors map[string]*cuda.Tensor) error {
 	}
 	if len(b.attached) != len(tensors) {
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(tensors)), func(name string) bool { return b.byName[name] != nil })
-		return unknown(string(anyTensor), names[0], append(b.engine.Inputs(), b.engine.Outputs()...))
+		return b.engine.unknown(anyTensor, names[0])
 	}
 	// One order for all runs rules out a deadlock. Of the uses of one tensor an output comes first, and takes the lock.
 	slices.SortFunc(b.attached, func(x, y *tensorState) int {
@@ -302,7 +295,7 @@ func (b *bindings) runOnTensors(c *native.Call, wait bool) error {
 		return err
 	}
 	b.steps.spare = b.waiter.wait(c, b.steps.spare[:0], b.stream.Ptr)
-	if err := runSteps(c, b.steps.spare); err != nil || copiesOut {
+	if err := c.Run(b.steps.spare); err != nil || copiesOut {
 		return err
 	}
 	for _, s := range b.attached {

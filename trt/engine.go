@@ -2,6 +2,7 @@ package trt
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,8 +55,7 @@ type sharedState = native.Shared[*native.EngineState]
 func (r *Runtime) newEngine(c *native.Call, ptr native.Ptr) (*Engine, error) {
 	h := native.HandleOf(r)
 	state := &native.EngineState{Uncapturable: c.Uncapturable()}
-	e := &Engine{sharedState: native.Share(state), state: state, runtime: r}
-	e.owned = native.Own(e, native.NewHandle("engine", ptr, h.Scope, h.Scope.Destructor(ptr), h))
+	e := native.Own(&Engine{sharedState: native.Share(state), state: state, runtime: r}, h.Scope.NewHandle("engine", ptr, h))
 	leaseAllocator(native.HandleOf(e), h)
 	e.name, e.profiles = engineName.Call(c, ptr), int(engineProfiles.Call(c, ptr))
 	for i := range engineTensorCount.Call(c, ptr) {
@@ -91,38 +91,33 @@ func (e *Engine) Device() cuda.Device { return e.runtime.options.Device }
 func (e *Engine) Profiles() int { return e.profiles }
 
 // Inputs describes the inputs, in the engine's order.
-func (e *Engine) Inputs() []tensor.Info { return e.infos(true) }
+func (e *Engine) Inputs() []tensor.Info { return e.infos(inputTensor) }
 
 // Outputs describes the outputs, in the engine's order.
-func (e *Engine) Outputs() []tensor.Info { return e.infos(false) }
+func (e *Engine) Outputs() []tensor.Info { return e.infos(outputTensor) }
 
-func (e *Engine) infos(input bool) (infos []tensor.Info) {
+func (e *Engine) infos(r role) (infos []tensor.Info) {
 	for _, t := range e.tensors {
-		if t.Input == input {
+		if r.takes(t.Input) {
 			infos = append(infos, t.clone().Info)
 		}
 	}
 	return infos
 }
 
-// unknown is the error for a name that is not one of infos.
-func unknown(kind, name string, infos []tensor.Info) error {
-	names := make([]string, len(infos))
-	for i, info := range infos {
-		names[i] = strconv.Quote(info.Name)
+// unknown is the error for a name that no tensor of the role has.
+func (e *Engine) unknown(r role, name string) error {
+	var names []string
+	for _, info := range e.infos(r) {
+		names = append(names, strconv.Quote(info.Name))
 	}
-	return fmt.Errorf("%w: there is no %s named %q, only %s", ErrInput, kind, name, strings.Join(names, ", "))
+	return fmt.Errorf("%w: there is no %s named %q, only %s", ErrInput, r, name, strings.Join(names, ", "))
 }
 
 // ContextMemory returns the most scratch memory, in bytes, that an execution
 // context needs. See [ContextOptions.UserMemory].
-func (e *Engine) ContextMemory() (size int64, err error) {
-	h := native.HandleOf(e)
-	err = h.Do("read the size of context memory", func(c *native.Call) error {
-		size = e.contextMemory(c)
-		return nil
-	})
-	return size, err
+func (e *Engine) ContextMemory() (int64, error) {
+	return native.Get(native.HandleOf(e), "read the size of context memory", func(c *native.Call) (int64, error) { return e.contextMemory(c), nil })
 }
 
 func (e *Engine) contextMemory(c *native.Call) int64 {
@@ -175,34 +170,29 @@ type SerializeOptions struct {
 }
 
 // Serialize returns the engine as a plan, with its current weights and without [Engine.Metadata]. opts may be nil.
-func (e *Engine) Serialize(opts *SerializeOptions) (plan *HostMemory, err error) {
-	var o SerializeOptions
-	if opts != nil {
-		o = *opts
-	}
-	h := native.HandleOf(e)
-	err = h.Do("serialize an engine", func(c *native.Call) (err error) {
+func (e *Engine) Serialize(opts *SerializeOptions) (*HostMemory, error) {
+	h, o := native.HandleOf(e), *cmp.Or(opts, &SerializeOptions{})
+	return native.Get(h, "serialize an engine", func(c *native.Call) (*HostMemory, error) {
 		if o.ExcludeWeights && o.IncludeWeights {
-			return c.Fail(errors.New("ExcludeWeights and IncludeWeights are both set"))
+			return nil, c.Fail(errors.New("ExcludeWeights and IncludeWeights are both set"))
 		}
 		e.state.Mu.Lock()
 		defer e.state.Mu.Unlock()
 		if o.IncludeWeights && e.LacksWeights() {
-			return c.Fail(errors.New("the engine's weights are stripped, so there are none to include: refit it first"))
+			return nil, c.Fail(errors.New("the engine's weights are stripped, so there are none to include: refit it first"))
 		}
 		// The plan retains the runtime alone, so that it holds no GPU memory.
 		parent := native.HandleOf(e.runtime)
 		if o == (SerializeOptions{}) {
 			ptr := engineSerialize.Call(c, h.Ptr)
 			if !native.Valid(ptr) && e.mayBeLean {
-				return c.Fail(fmt.Errorf("a lean runtime, which version-compatible plans run in, cannot serialize: %w", errors.ErrUnsupported))
+				return nil, c.Fail(fmt.Errorf("a lean runtime, which version-compatible plans run in, cannot serialize: %w", errors.ErrUnsupported))
 			}
-			plan, err = newHostMemory(c, ptr, parent)
-			return err
+			return newHostMemory(c, ptr, parent)
 		}
 		config := engineSerializationConfig.Call(c, h.Ptr)
 		if !native.Valid(config) {
-			return c.Fail(nil)
+			return nil, c.Fail(nil)
 		}
 		flag := func(wanted bool, change native.Fn1[bool, int32], name string) {
 			if wanted && !change.Call(c, config, c.Enum("SerializationFlag", name)) {
@@ -212,13 +202,12 @@ func (e *Engine) Serialize(opts *SerializeOptions) (plan *HostMemory, err error)
 		flag(o.ExcludeWeights, serializationSetFlag, "kEXCLUDE_WEIGHTS")
 		flag(o.IncludeWeights, serializationClearFlag, "kEXCLUDE_WEIGHTS")
 		flag(o.ExcludeLeanRuntime, serializationSetFlag, "kEXCLUDE_LEAN_RUNTIME")
-		plan, err = newHostMemory(c, engineSerializeWithConfig.Call(c, h.Ptr, config), parent)
-		if destroyErr := h.Scope.Destructor(config)(); destroyErr != nil {
-			plan, err = nil, errors.Join(err, destroyErr, plan.Close())
+		plan, err := newHostMemory(c, engineSerializeWithConfig.Call(c, h.Ptr, config), parent)
+		if destroyErr := h.Scope.Destroy(config); destroyErr != nil {
+			return nil, errors.Join(err, destroyErr, plan.Close())
 		}
-		return err
+		return plan, err
 	})
-	return plan, err
 }
 
 var engineSetBudget = native.Method1[bool, int64]("VCudaEngine", "setWeightStreamingBudgetV2")

@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -33,14 +34,11 @@ type EnqueueSummary struct {
 // The bindings do not know when such a graph is launched: wait for its stream before using
 // them again. After a change of shape, buffer or setting, the graph can no longer be launched.
 func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *EnqueueOptions) (summary EnqueueSummary, err error) {
-	var o EnqueueOptions
-	if opts != nil {
-		o = *opts
-	}
+	o := *cmp.Or(opts, &EnqueueOptions{})
 	if err := ctx.Err(); err != nil {
 		return EnqueueSummary{}, err
 	}
-	err = b.do("enqueue", func(c *native.Call) error {
+	err = b.running("enqueue", func(c *native.Call) error {
 		h := native.HandleOf(stream)
 		if stream == nil {
 			h = b.stream
@@ -48,9 +46,7 @@ func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *Enque
 		} else if err := b.engine.borrow("stream", h); err != nil {
 			return c.Fail(err)
 		}
-		err := b.enqueueOn(c, h, o)
-		err = errors.Join(err, h.Release())
-		if err != nil {
+		if err := errors.Join(b.enqueueOn(c, h, o), h.Release()); err != nil {
 			return err
 		}
 		summary = EnqueueSummary{Profile: b.options.Profile, Buffers: len(b.tensors), Synchronized: o.Wait, Readiness: b.readiness(c, nil, !o.SkipShapeInference)}
@@ -60,8 +56,6 @@ func (b *Bindings) Enqueue(ctx context.Context, stream *cuda.Stream, opts *Enque
 }
 
 func (b *bindings) enqueueOn(c *native.Call, stream *native.Handle, o EnqueueOptions) error {
-	b.engine.state.Running.RLock()
-	defer b.engine.state.Running.RUnlock()
 	capturing := native.Capturing(c, stream.Ptr)
 	if err := b.waitUnlessOrdered(stream, capturing); err != nil {
 		return err

@@ -275,10 +275,7 @@ func (s *allocatorState) serve(a native.Args, l *ledger, r request) uintptr {
 func (s *allocatorState) onGPU(op string, calls func(c *native.Call)) error {
 	scope, err := native.DeviceScope(max(s.target.Scope.Device, 0))
 	if err == nil {
-		c := scope.Begin(op)
-		defer c.End()
-		calls(c)
-		err = c.Err()
+		err = scope.Do(op, calls)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrAllocatorCUDA, err)

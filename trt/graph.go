@@ -168,7 +168,7 @@ func (b *bindings) record() (err error) {
 	c := b.context.Scope.Begin("capture").Quiet()
 	defer c.End()
 	b.steps.spare = b.waiter.raise(b.work(c, b.steps.spare[:0], stream, false), stream)
-	b.graph.exec, err = native.Capture(b.context.Scope, stream, func() error { return runSteps(c, b.steps.spare) }, b.checkReplayable)
+	b.graph.exec, err = native.Capture(b.context.Scope, stream, func() error { return c.Run(b.steps.spare) }, b.checkReplayable)
 	return err
 }
 
@@ -196,9 +196,7 @@ func (b *bindings) dropGraph() {
 
 func (b *bindings) destroyGraph(exec *native.Ptr) {
 	if *exec != 0 {
-		c := b.context.Scope.Begin("drop a graph")
-		defer c.End()
-		native.GraphExecDestroy.Call(c, *exec)
+		_ = b.context.Scope.Do("drop a graph", func(c *native.Call) { native.GraphExecDestroy.Call(c, *exec) })
 		*exec = 0
 	}
 }

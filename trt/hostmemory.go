@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/puretrt/puretrt/abi"
@@ -82,12 +80,7 @@ func (m *HostMemory) Save(path string) error {
 	if strings.TrimSpace(path) == "" {
 		return errors.New("save host memory: the path is blank")
 	}
-	_, err := use(m, func(data []byte) (struct{}, error) {
-		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-			return struct{}{}, err
-		}
-		return struct{}{}, files.Write(path, bytes.NewReader(data))
-	})
+	_, err := use(m, func(data []byte) (struct{}, error) { return struct{}{}, files.Write(path, bytes.NewReader(data)) })
 	if err != nil {
 		return fmt.Errorf("save %s: %w", path, err)
 	}

@@ -37,12 +37,8 @@ type Inspection struct {
 }
 
 // Inspect describes the engine's layers. Dynamic dimensions are -1.
-func (e *Engine) Inspect(format InspectFormat) (found Inspection, err error) {
-	err = native.HandleOf(e).Do("inspect an engine", func(c *native.Call) (err error) {
-		found, err = e.inspect(c, 0, format)
-		return err
-	})
-	return found, err
+func (e *Engine) Inspect(format InspectFormat) (Inspection, error) {
+	return native.Get(native.HandleOf(e), "inspect an engine", func(c *native.Call) (Inspection, error) { return e.inspect(c, 0, format) })
 }
 
 // Inspect is like [Engine.Inspect], at the input shapes that the context's bindings have set.
@@ -81,7 +77,7 @@ func (e *Engine) inspect(c *native.Call, context native.Ptr, format InspectForma
 	for i := range engineLayers.Call(c, h.Ptr) {
 		found.Layers = append(found.Layers, tidy(inspectorLayer.Call(c, inspector, i, form)))
 	}
-	if err := errors.Join(c.Err(), h.Scope.Destructor(inspector)()); err != nil {
+	if err := errors.Join(c.Err(), h.Scope.Destroy(inspector)); err != nil {
 		return Inspection{}, err
 	}
 	return found, nil

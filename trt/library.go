@@ -41,10 +41,7 @@ type Options struct {
 // and within a line full comes before lean before dispatch. Open needs no GPU. If no
 // library will do, the error matches [loader.ErrNotFound] and lists every place tried.
 func Open(opts *Options) (*Library, error) {
-	var o Options
-	if opts != nil {
-		o = *opts
-	}
+	o := *cmp.Or(opts, &Options{})
 	wanted := "TensorRT"
 	if name := cmp.Or(string(o.Line), os.Getenv("PURETRT_LINE")); name != "" {
 		line, err := abi.ParseLine(name)

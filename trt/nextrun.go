@@ -16,9 +16,7 @@ var errDeferredWork = errors.New("TensorRT queues work of its own after a change
 //
 // After an error, close the execution context: TensorRT may count work as done that was only recorded.
 func (b *Bindings) CaptureNext() error {
-	return b.do("capture the next run", func(c *native.Call) error {
-		b.engine.state.Running.RLock()
-		defer b.engine.state.Running.RUnlock()
+	return b.running("capture the next run", func(c *native.Call) error {
 		if !c.Quiet().Lib().Table.Has(abi.FeatureCaptureAhead) || b.graph.exec != 0 || b.graph.stats.Runs == 0 || b.shapeProblems() != nil ||
 			!slices.ContainsFunc(b.tensors, func(s *tensorState) bool { return s.attached }) {
 			return nil
@@ -63,7 +61,7 @@ func (b *bindings) captureNext(c *native.Call) error {
 	}
 	stream := g.stream.Handle()
 	b.steps.spare = b.work(c, b.steps.spare[:0], stream, false)
-	record := func() error { return runSteps(c, b.steps.spare) }
+	record := func() error { return c.Run(b.steps.spare) }
 	confirmed := false
 	update := func(c *native.Call, recorded native.Ptr) error {
 		if err := b.checkReplayable(c, recorded); err != nil {

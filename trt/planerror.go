@@ -198,8 +198,8 @@ func (r *Runtime) missingPlugin(plan PlanInfo, p Plugin) error {
 // loadFailure is the error of a load that gave no engine. explained says that it has a cause.
 func (r *Runtime) loadFailure(c *native.Call, plan PlanInfo, cause error) (explained bool, err error) {
 	err = c.Fail(cause)
-	var e *Error
-	if !errors.As(err, &e) {
+	e, ok := errors.AsType[*Error](err)
+	if !ok {
 		return true, err
 	}
 	// A reader's failure, an allocator's refusal and a lack of memory are no fault of the plan.

@@ -78,9 +78,7 @@ func (l *Library) withRegistry(op string, fn func(c *native.Call, r *registry) e
 		r.tried, r.stockErr = true, r.loadStock()
 		l.native.InstallGoPlugins()
 	}
-	c := l.native.Scope.Begin(op)
-	defer c.End()
-	return cmp.Or(fn(c, r), c.Err())
+	return native.HandleOf(l).Do(op, func(c *native.Call) error { return fn(c, r) })
 }
 
 // LoadPlugins registers NVIDIA's stock plugins, and then the plugins of each shared library
@@ -148,8 +146,7 @@ func (r *registry) loadStock() error {
 	c := r.lib.Scope.Begin("register " + stock.Path()).Quiet()
 	defer c.End()
 	if init, missing := stock.Symbol("initLibNvInferPlugins"); missing == nil {
-		noNamespace, unpin := pinned([]byte{0})
-		defer unpin()
+		noNamespace := native.ConstantString("")
 		err = c.Check(uint8(c.Func(init, r.lib.Logger(), noNamespace)) != 0)
 	} else if cause := r.loadExported(c, stock); cause != nil { // the lean runtime's are an ordinary plugin library
 		err = c.Fail(cause)

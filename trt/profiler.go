@@ -38,8 +38,7 @@ func (x *ExecutionContext) SetProfiler(p Profiler) error {
 				x.uncapturable[setting] = "this release cannot take a profiler off a context"
 				return nil
 			}
-			delete(x.uncapturable, setting)
-			return x.keep(setting, nil)
+			return x.keep(setting, "", nil)
 		}
 		const reason = "layers are being profiled"
 		if x.options.Graphs == GraphsRequired {
@@ -55,8 +54,7 @@ func (x *ExecutionContext) SetProfiler(p Profiler) error {
 		}
 		contextSetProfiler.Call(c, ptr, profiler.Ptr())
 		contextSetEmitsProfile.Call(c, ptr, true)
-		x.uncapturable[setting] = reason
-		return errors.Join(c.Err(), x.keep(setting, func() error {
+		return errors.Join(c.Err(), x.keep(setting, reason, func() error {
 			lib.Free(profiler)
 			return nil
 		}))

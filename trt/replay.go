@@ -13,19 +13,12 @@ import (
 // but its data: there must be a graph, every tensor must be staged and row-major, and in must have each input in its
 // present shape and a type that Write takes, none of them large enough to be sent in pieces. Otherwise it does nothing, and returns false.
 func (b *Bindings) Replay(in, out tensor.Map) (replayed bool, err error) {
-	err = b.do("run", func(c *native.Call) error {
-		b.engine.state.Running.RLock()
-		defer b.engine.state.Running.RUnlock()
+	err = b.running("run", func(c *native.Call) error {
 		replayed = b.canReplay(in, out)
 		if !replayed {
 			return nil
 		}
-		err := b.replay(c, in, out)
-		if err != nil {
-			b.abandon(b.stream)
-		}
-		b.ran = err == nil
-		return err
+		return b.endRun(b.replay(c, in, out))
 	})
 	return replayed, err
 }
@@ -70,7 +63,7 @@ func (b *bindings) replay(c *native.Call, in, out tensor.Map) error {
 		}
 	}
 	launch, wait := b.steps.replay[:1], b.steps.replay[1:]
-	if err := runStepsOn(c, b.stream, launch); err != nil {
+	if err := b.queue(c, launch); err != nil {
 		return err
 	}
 	b.graph.countReplay()
@@ -80,7 +73,7 @@ func (b *bindings) replay(c *native.Call, in, out tensor.Map) error {
 		}
 	}
 	if !b.waiter.poll() {
-		if err := runSteps(c, wait); err != nil {
+		if err := c.Run(wait); err != nil {
 			return err
 		}
 	}

@@ -38,9 +38,7 @@ func (b *Bindings) Run(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return b.do("run", func(c *native.Call) error {
-		b.engine.state.Running.RLock()
-		defer b.engine.state.Running.RUnlock()
+	return b.running("run", func(c *native.Call) error {
 		if err := b.waitEnqueued(); err != nil {
 			return err
 		}
@@ -49,15 +47,18 @@ func (b *Bindings) Run(ctx context.Context) error {
 		if err := b.prepare(c, true, true); err != nil {
 			return err
 		}
-		err := b.run(c)
-		b.takeUploads()
-		if err != nil {
-			b.abandon(b.stream)
-			return err
-		}
-		b.ran = true
-		return nil
+		defer b.takeUploads()
+		return b.endRun(b.run(c))
 	})
+}
+
+// endRun notes how a run on the bindings' own stream has ended, and returns its error.
+func (b *bindings) endRun(err error) error {
+	if err != nil {
+		b.abandon(b.stream)
+	}
+	b.ran = err == nil
+	return err
 }
 
 func (b *bindings) run(c *native.Call) error {
@@ -102,27 +103,25 @@ func (b *bindings) finishPlain(c *native.Call, steps []native.Step) error {
 
 // launch makes the steps of a run, which end with those that wait.
 func (b *bindings) launch(c *native.Call, steps []native.Step) error {
-	if b.steps.noWait {
-		var waits [2]native.Step
-		steps = steps[:len(steps)-len(b.waiter.wait(c, waits[:0], 0))]
+	if !b.steps.noWait && b.whileRunning == nil {
+		return c.RunOn(b.stream, steps)
 	}
-	return runStepsOn(c, b.stream, steps)
+	var waits [2]native.Step
+	work := len(steps) - len(b.waiter.wait(c, waits[:0], 0))
+	if err := b.queue(c, steps[:work]); err != nil || b.steps.noWait {
+		return err
+	}
+	return c.Run(steps[work:])
 }
 
-// runSteps also fails if TensorRT reports an error and yet returns true, as it does for some failed launches.
-func runSteps(c *native.Call, steps []native.Step) error {
-	if !c.Run(steps) || c.Failed() {
-		return c.Fail(nil)
+// queue makes the steps of a run that come before the wait.
+func (b *bindings) queue(c *native.Call, steps []native.Step) error {
+	meanwhile := b.whileRunning
+	b.whileRunning = nil
+	if err := c.RunOn(b.stream, steps); err != nil || meanwhile == nil {
+		return err
 	}
-	return nil
-}
-
-// runStepsOn is runSteps for the enqueue or the graph of a run, on a stream that other goroutines may use too.
-func runStepsOn(c *native.Call, stream *native.Handle, steps []native.Step) error {
-	if !c.RunOn(stream, steps) || c.Failed() {
-		return c.Fail(nil)
-	}
-	return nil
+	return meanwhile()
 }
 
 // abandon waits for whatever part of a failed run was queued, so that its memory can be used again.
@@ -217,7 +216,7 @@ func (b *bindings) enqueue(c *native.Call, on *native.Handle, uploadAll bool) er
 	if !uploadAll {
 		steps = b.afterUploads(c, steps, stream)
 	}
-	if err := runStepsOn(c, on, steps); err != nil {
+	if err := c.RunOn(on, steps); err != nil {
 		return err
 	}
 	b.steps.spare = b.steps.spare[:0]
@@ -229,7 +228,7 @@ func (b *bindings) enqueue(c *native.Call, on *native.Handle, uploadAll bool) er
 			b.steps.spare = b.move(c, b.steps.spare, s, stream)
 		}
 	}
-	return runSteps(c, b.steps.spare)
+	return c.Run(b.steps.spare)
 }
 
 // waiter is how Run learns that the GPU is done.

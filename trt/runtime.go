@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -56,10 +57,7 @@ type RuntimeOptions struct {
 
 // NewRuntime returns a runtime. opts may be nil. Without a GPU the error matches [cuda.ErrNoGPU].
 func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
-	r := &Runtime{lib: l}
-	if opts != nil {
-		r.options = *opts
-	}
+	r := &Runtime{lib: l, options: *cmp.Or(opts, &RuntimeOptions{})}
 	// This also comes first because, without a driver, createInferRuntime crashes.
 	if _, err := r.options.Device.Properties(); err != nil {
 		return nil, fmt.Errorf("create a runtime: %w", err)
@@ -78,10 +76,9 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 		scope.Close()
 		return nil, c.Fail(l.unsupportedGPU(r.options.Device))
 	}
-	destroy := scope.Destructor(ptr)
 	h := native.NewHandle("runtime", ptr, scope, func() error {
 		defer scope.Close()
-		return destroy()
+		return scope.Destroy(ptr)
 	})
 	runtimeSetErrorRecorder.Call(c, ptr, scope.Recorder())
 	if r.options.LeanRuntime != "" {
@@ -89,22 +86,21 @@ func (l *Library) NewRuntime(opts *RuntimeOptions) (*Runtime, error) {
 		if err != nil {
 			return nil, err
 		}
-		ptr = h.Ptr
 	}
-	r.owned = native.Own(r, h)
+	native.Own(r, h)
 	if err := setAllocator(c, native.HandleOf(r), TargetRuntime, runtimeSetAllocator, r.options.Allocator); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	// Releases without the switch have no plans with host code.
 	if r.options.AllowHostCode && runtimeSetHostCodeAllowed.In(l.native) {
-		runtimeSetHostCodeAllowed.Call(c, ptr, true)
+		runtimeSetHostCodeAllowed.Call(c, h.Ptr, true)
 	}
 	if core := r.options.DLACore; core != nil {
 		// TensorRT ignores the choice where there is no core.
-		if n := dlaCores(c, ptr); *core < 0 || *core >= n {
+		if n := dlaCores(c, h.Ptr); *core < 0 || *core >= n {
 			c.Abort(fmt.Errorf("there is no DLA core %d: this machine has %d, numbered from 0", *core, n))
 		}
-		runtimeSetDLACore.Call(c, ptr, int32(*core))
+		runtimeSetDLACore.Call(c, h.Ptr, int32(*core))
 	}
 	if err := c.Err(); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -129,17 +125,13 @@ func loadLean(c *native.Call, outer *native.Handle, path string) (lean *native.H
 		return nil, c.Fail(fmt.Errorf("cannot use %s as a lean runtime: it must be the libnvinfer_lean of this line or the one before", path))
 	}
 	runtimeSetErrorRecorder.Call(c, ptr, outer.Scope.Recorder())
-	return native.NewHandle("lean runtime", ptr, outer.Scope, outer.Scope.Destructor(ptr), outer), nil
+	return outer.Scope.NewHandle("lean runtime", ptr, outer), nil
 }
 
 // DLACores returns the number of Deep Learning Accelerators, which only Jetson and DRIVE boards have.
-func (r *Runtime) DLACores() (n int, err error) {
+func (r *Runtime) DLACores() (int, error) {
 	h := native.HandleOf(r)
-	err = h.Do("count DLA cores", func(c *native.Call) error {
-		n = dlaCores(c, h.Ptr)
-		return nil
-	})
-	return n, err
+	return native.Get(h, "count DLA cores", func(c *native.Call) (int, error) { return dlaCores(c, h.Ptr), nil })
 }
 
 func dlaCores(c *native.Call, runtime native.Ptr) int {
@@ -150,11 +142,10 @@ func dlaCores(c *native.Call, runtime native.Ptr) int {
 // unsupportedGPU explains a failure on a GPU that the release does not support, or returns nil.
 func (l *Library) unsupportedGPU(d cuda.Device) error {
 	gpu, err := d.Properties()
-	if err != nil || l.Version().SupportsGPU(gpu.Major, gpu.Minor) {
+	if err != nil {
 		return nil
 	}
-	return fmt.Errorf("%s does not support the %s (compute capability %d.%d): pick another line with PURETRT_LINE",
-		native.Describe(l.Version()), gpu.Name, gpu.Major, gpu.Minor)
+	return l.native.UnsupportedGPU(gpu.Name, gpu.Major, gpu.Minor)
 }
 
 // Library returns the library that the runtime is from.

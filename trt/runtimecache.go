@@ -26,50 +26,39 @@ type RuntimeCache struct {
 // NewRuntimeCache returns a cache for the engine's contexts. data is empty, or is from
 // [RuntimeCache.Bytes]. Data from another release, GPU or driver is an error, after
 // which an empty cache will do. Only TensorRT-RTX has runtime caches.
-func (e *Engine) NewRuntimeCache(data []byte) (cache *RuntimeCache, err error) {
+func (e *Engine) NewRuntimeCache(data []byte) (*RuntimeCache, error) {
 	h := native.HandleOf(e)
-	err = h.Do("create a runtime cache", func(c *native.Call) error {
+	return native.Get(h, "create a runtime cache", func(c *native.Call) (*RuntimeCache, error) {
 		if err := e.Library().Require(abi.FeatureRuntimeCache); err != nil {
-			return err
+			return nil, err
 		}
 		config := engineCreateConfig.Call(c, h.Ptr)
 		if !native.Valid(config) {
-			return c.Fail(nil)
+			return nil, c.Fail(nil)
 		}
 		ptr := configCreateCache.Call(c, config)
 		if !native.Valid(ptr) {
-			return errors.Join(c.Fail(nil), h.Scope.Destructor(config)())
+			return nil, errors.Join(c.Fail(nil), h.Scope.Destroy(config))
 		}
-		handle := native.NewHandle("runtime cache", ptr, h.Scope, func() error {
-			return errors.Join(h.Scope.Destructor(ptr)(), h.Scope.Destructor(config)())
-		}, h)
+		handle := native.NewHandle("runtime cache", ptr, h.Scope, func() error { return errors.Join(h.Scope.Destroy(ptr), h.Scope.Destroy(config)) }, h)
 		if len(data) > 0 && !runtimeCacheDeserialize.Call(c, ptr, native.Data(data), uint64(len(data))) {
 			c.Abort(errors.New("the data is damaged, or is from another release, GPU or driver: start with an empty cache"))
 		}
 		if c.Failed() {
-			return errors.Join(c.Err(), handle.Release())
+			return nil, errors.Join(c.Err(), handle.Release())
 		}
-		cache = &RuntimeCache{engine: e}
-		cache.owned = native.Own(cache, handle)
-		return nil
+		return native.Own(&RuntimeCache{engine: e}, handle), nil
 	})
-	return cache, err
 }
 
 // Bytes returns the cache as it is now. Kernels for new shapes are added during runs, so save it late.
-func (rc *RuntimeCache) Bytes() (data []byte, err error) {
+func (rc *RuntimeCache) Bytes() ([]byte, error) {
 	h := native.HandleOf(rc)
-	err = h.Do("serialize a runtime cache", func(c *native.Call) error {
+	return native.Get(h, "serialize a runtime cache", func(c *native.Call) ([]byte, error) {
 		rc.engine.state.Mu.Lock()
 		defer rc.engine.state.Mu.Unlock()
-		m, err := newHostMemory(c, runtimeCacheSerialize.Call(c, h.Ptr), h)
-		if err != nil {
-			return err
-		}
-		data, err = m.Bytes()
-		return errors.Join(err, m.Close())
+		return native.TakeBytes(c, runtimeCacheSerialize.Call(c, h.Ptr), h)
 	})
-	return data, err
 }
 
 // attach sets the cache, which may be nil, on a configuration, which then retains it.

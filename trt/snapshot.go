@@ -1,6 +1,7 @@
 package trt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -163,12 +164,7 @@ func (r *snapshotReader) readTraits() {
 	r.HardwareCompatibility = name("HardwareCompatibility", "HardwareCompatibilityLevel", snapshotHardwareLevel)
 	r.ProfilingVerbosity = name("ProfilingVerbosity", "ProfilingVerbosity", snapshotVerbosity)
 	if mask := optional(r, "TacticSources", func() uint32 { return snapshotTacticSources.Call(c, engine) }); mask != nil {
-		r.TacticSources = []string{}
-		for bit := range int32(32) {
-			if *mask>>bit&1 != 0 {
-				r.TacticSources = append(r.TacticSources, c.Lib().EnumName("TacticSource", bit))
-			}
-		}
+		r.TacticSources = c.Lib().EnumNames("TacticSource", *mask)
 	}
 }
 
@@ -227,10 +223,7 @@ func (s EngineSnapshot) String() string { return s.Summary().String() }
 
 // String gives the main figures on one line.
 func (s EngineSummary) String() string {
-	memory := s.CurrentDeviceMemory
-	if memory == nil {
-		memory = s.DeviceMemory
-	}
+	memory := cmp.Or(s.CurrentDeviceMemory, s.DeviceMemory)
 	return fmt.Sprintf("engine %.64q: profile=%d profiles=%d tensors=%d layers=%s device_memory=%s weights=%s refittable=%s diagnostics=%d",
 		s.Name, s.Profile, s.Profiles, s.IOTensors, orUnknown(s.Layers), orUnknown(memory), orUnknown(s.TotalWeights), orUnknown(s.Refittable), s.Diagnostics)
 }

@@ -13,7 +13,7 @@ import (
 type streamForm struct {
 	class string
 	load  native.Fn1[native.Ptr, native.Ptr]
-	// seeks lastEvents the newer one, which also reads straight into GPU memory.
+	// seeks marks the newer one, which also reads straight into GPU memory.
 	seeks bool
 }
 
@@ -66,7 +66,7 @@ func (f *streamForm) deserialize(c *native.Call, runtime *native.Handle, s sourc
 	}
 	// An engine is not to be trusted if any read failed, whatever TensorRT made of it.
 	if p.err != nil {
-		return 0, errors.Join(p.err, runtime.Scope.Destructor(ptr)())
+		return 0, errors.Join(p.err, runtime.Scope.Destroy(ptr))
 	}
 	return ptr, nil
 }
@@ -124,16 +124,13 @@ func (p *planStream) readAnywhere(to native.Ptr, size int, stream native.Ptr) (i
 	if len(p.staging) < min(size, stagingSize) {
 		p.staging = make([]byte, min(size, stagingSize))
 	}
-	staging, unpin := pinned(p.staging)
-	defer unpin()
 	done := 0
 	for done < size && !c.Failed() {
 		n, err := fill(p.reader, p.staging[:min(size-done, len(p.staging))])
 		if n == 0 || err != nil {
 			return done, err
 		}
-		native.MemcpyAsync.Call(c, to+native.Ptr(done), staging, uintptr(n), native.CopyDefault, stream)
-		native.StreamSynchronize.Call(c, stream)
+		native.Transfer(c, stream, p.staging[:n], to+native.Ptr(done), true)
 		done += n
 	}
 	return done, c.Err()
@@ -148,10 +145,4 @@ func (p *planStream) seek(offset int64, from int32) bool {
 	}
 	_, err := p.seeker.Seek(offset, whence)
 	return err == nil
-}
-
-// pinned returns the address of a slice that is not empty, which holds until unpin is called.
-func pinned[T any](s []T) (address native.Ptr, unpin func()) {
-	unpin = native.Pin(&s[0])
-	return native.Ptr(native.Data(s)), unpin
 }

@@ -81,15 +81,13 @@ func (t TensorBinding) clone() TensorBinding {
 }
 
 // Tensors describes the inputs and outputs under a profile, in the engine's order.
-func (e *Engine) Tensors(profile int) (tensors []TensorBinding, err error) {
-	err = native.HandleOf(e).Do("describe the engine's tensors", func(c *native.Call) error {
+func (e *Engine) Tensors(profile int) ([]TensorBinding, error) {
+	return native.Get(native.HandleOf(e), "describe the engine's tensors", func(c *native.Call) ([]TensorBinding, error) {
 		if err := e.checkProfile(profile); err != nil {
-			return c.Fail(err)
+			return nil, c.Fail(err)
 		}
-		tensors = e.describe(c, profile)
-		return nil
+		return e.describe(c, profile), nil
 	})
-	return tensors, err
 }
 
 // describe never fails the operation: what TensorRT refuses goes into the diagnostics.
@@ -161,21 +159,17 @@ func (t *TensorBinding) shapeAt(c *native.Call, engine native.Ptr, profile int) 
 }
 
 func (t *TensorBinding) valuesAt(c *native.Call, engine native.Ptr, profile, n int) func(int32) []int64 {
-	widen := func(p native.Ptr) (values []int64) {
-		for _, v := range native.Slice[int32](p, n) {
-			values = append(values, int64(v))
-		}
-		return values
-	}
 	return func(selector int32) []int64 {
 		if engineBindingValues.In(c.Lib()) {
 			// The library takes the binding before the profile, although its header names them the other way round.
-			return widen(engineBindingValues.Call(c, engine, engineBindingIndex.Call(c, engine, t.Name), int32(profile), selector))
+			return native.Widen(engineBindingValues.Call(c, engine, engineBindingIndex.Call(c, engine, t.Name), int32(profile), selector), n)
 		}
 		return either(c, engineProfileValues.Method,
 			func() []int64 {
 				return native.Slice[int64](engineProfileValuesV2.Call(c, engine, t.Name, int32(profile), selector), n)
 			},
-			func() []int64 { return widen(engineProfileValues.Call(c, engine, t.Name, int32(profile), selector)) })
+			func() []int64 {
+				return native.Widen(engineProfileValues.Call(c, engine, t.Name, int32(profile), selector), n)
+			})
 	}
 }

@@ -98,12 +98,6 @@ type tensorState struct {
 	formatted []byte
 }
 
-func newTensorState(t TensorBinding) *tensorState {
-	s := &tensorState{TensorBinding: t}
-	s.dims.Rank = -1
-	return s
-}
-
 // readOnHost says that TensorRT accesses the tensor from the CPU.
 func (s *tensorState) readOnHost() bool { return s.OnHost || s.ShapeTensor }
 

@@ -16,42 +16,33 @@ func (b *Bindings) Write(name string, t tensor.Tensor) error {
 		if err := t.Validate(); err != nil {
 			return fmt.Errorf("%w: %q: %w", ErrInput, name, err)
 		}
-		narrow := s.narrows(t)
-		if t.DataType() != s.DataType && !narrow {
+		if t.DataType() != s.DataType && !s.narrows(t) {
 			return fmt.Errorf("%w: %q takes %s, and was given %s", ErrInput, name, s.DataType, t.DataType())
 		}
 		if err := b.setShape(c, s, t.Shape()); err != nil {
 			return err
 		}
-		if !narrow && s.Format == formatLinear {
+		if s.narrows(t) {
+			s.scratch = s.scratch.Resize(s.DataType, t.Shape())
+			if err := tensor.Convert(s.scratch, t); err != nil {
+				s.filled = false
+				return fmt.Errorf("%w: %q is %s in this engine: %w", ErrInput, s.Name, s.DataType, err)
+			}
+			t = s.scratch
+		}
+		if s.Format == formatLinear {
 			return b.write(c, s, t.Bytes())
 		}
-		return b.writeConverted(c, s, t)
+		if err := s.reorder(s.formattedRoom(), t.Bytes(), true); err != nil {
+			return err
+		}
+		return b.write(c, s, s.formatted)
 	})
 }
 
 // narrows reports whether t is int64 data for an int32 input.
 func (s *tensorState) narrows(t tensor.Tensor) bool {
 	return t.DataType() == tensor.TypeInt64 && s.DataType == tensor.TypeInt32
-}
-
-func (b *bindings) writeConverted(c *native.Call, s *tensorState, t tensor.Tensor) error {
-	if t.DataType() != s.DataType {
-		s.scratch = s.scratch.Resize(s.DataType, t.Shape())
-		if err := tensor.Convert(s.scratch, t); err != nil {
-			s.filled = false
-			return fmt.Errorf("%w: %q is %s in this engine: %w", ErrInput, s.Name, s.DataType, err)
-		}
-		t = s.scratch
-		if s.Format == formatLinear {
-			return b.write(c, s, t.Bytes())
-		}
-	}
-	formatted := s.formattedRoom()
-	if err := s.reorder(formatted, t.Bytes(), true); err != nil {
-		return err
-	}
-	return b.write(c, s, formatted)
 }
 
 func (s *tensorState) formattedRoom() []byte {
@@ -117,13 +108,7 @@ func (b *bindings) copyNow(c *native.Call, s *tensorState, data []byte, toDevice
 	if err := b.waitEnqueued(); err != nil || len(data) == 0 {
 		return err
 	}
-	defer native.Pin(&data[0])()
-	to, from := uintptr(native.Data(data)), s.device.handle.Ptr
-	if toDevice {
-		to, from = from, to
-	}
-	native.MemcpyAsync.Call(c, to, from, uintptr(len(data)), native.CopyDefault, b.stream.Ptr)
-	native.StreamSynchronize.Call(c, b.stream.Ptr)
+	native.Transfer(c, b.stream.Ptr, data, s.device.handle.Ptr, toDevice)
 	return c.Err()
 }
 
@@ -238,7 +223,7 @@ func (b *bindings) sendAhead(c *native.Call, s *tensorState, n int64) {
 	}
 	s.uploading = true
 	b.steps.whole = append(b.steps.whole[:0], s.upload(c, n, b.stream.Ptr))
-	if c.Run(b.steps.whole) {
+	if c.Run(b.steps.whole) == nil {
 		s.sent = n
 	}
 }

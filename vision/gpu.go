@@ -15,17 +15,16 @@ import (
 // blockSize is the kernels' BLOCK.
 const blockSize = 256
 
-// gpu is a stream with the kernels and the memory for one batch at a time. The stream is idle between batches.
+// gpu has the streams, the kernels and the memory for one batch at a time. The streams are idle between batches.
 type gpu struct {
-	stream *cuda.Stream
-	event  *cuda.Event
-	module *cuda.Module
+	queue
+	checking queue
+	event    *cuda.Event
+	module   *cuda.Module
 
-	resampleLines, writeInput, scoreCandidates, selectBest *cuda.Kernel
+	resampleLines, writeInput, scoreCandidates, selectBest, readSections *cuda.Kernel
 
-	// What the host has for the GPU goes from staging to the same offset of scratch.
-	staging, scratch buffer
-	decoded          buffer
+	decoded buffer
 	// selecting has the selections and their results. It is filled while staging may still be on its way.
 	selecting buffer
 
@@ -33,24 +32,19 @@ type gpu struct {
 	noDecoder bool
 	images    []nvjpeg.Image
 	uploads   []upload
+	scans     []scanOnGPU
 	shape     [4]int64
 	tensors   modelTensors
 }
 
 func newGPU(device cuda.Device) (_ *gpu, err error) {
-	g := &gpu{
-		staging:   buffer{allocate: device.AllocatePinned},
-		selecting: buffer{allocate: device.AllocatePinned},
-		scratch:   buffer{allocate: device.Allocate},
-		decoded:   buffer{allocate: device.Allocate},
-	}
+	g := &gpu{selecting: buffer{allocate: device.AllocatePinned}, decoded: buffer{allocate: device.Allocate}}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, g.close())
 		}
 	}()
-	g.stream, err = device.NewStream()
-	if err != nil {
+	if err := errors.Join(g.open(device), g.checking.open(device)); err != nil {
 		return nil, err
 	}
 	g.event, err = device.NewEvent(nil)
@@ -63,6 +57,7 @@ func newGPU(device cuda.Device) (_ *gpu, err error) {
 	}
 	for name, kernel := range map[string]**cuda.Kernel{
 		"resample_lines": &g.resampleLines, "write_input": &g.writeInput, "score_candidates": &g.scoreCandidates, "select_best": &g.selectBest,
+		"read_sections": &g.readSections,
 	} {
 		*kernel, err = g.module.Kernel(name)
 		if err != nil {
@@ -76,27 +71,43 @@ func (g *gpu) close() (err error) {
 	if g.decoder != nil {
 		err = g.decoder.Close()
 	}
-	return errors.Join(err, g.tensors.close(), g.stream.Close(), g.event.Close(), g.module.Close(),
-		g.staging.Close(), g.selecting.Close(), g.scratch.Close(), g.decoded.Close())
+	return errors.Join(err, g.tensors.close(), g.queue.close(), g.checking.close(), g.event.Close(), g.module.Close(), g.selecting.Close(), g.decoded.Close())
+}
+
+// queue is a stream with its memory. What the host has for the GPU goes from staging to the same offset of scratch.
+type queue struct {
+	stream           *cuda.Stream
+	staging, scratch buffer
+}
+
+func (q *queue) open(device cuda.Device) (err error) {
+	q.staging.allocate, q.scratch.allocate = device.AllocatePinned, device.Allocate
+	q.stream, err = device.NewStream()
+	return err
+}
+
+func (q *queue) close() error {
+	return errors.Join(q.stream.Close(), q.staging.Close(), q.scratch.Close())
 }
 
 // launch runs a kernel with a thread for each of n elements, for each of the jobs at the start of scratch.
-func (g *gpu) launch(k *cuda.Kernel, n, jobs int) error {
+func (q *queue) launch(k *cuda.Kernel, n, jobs int) error {
 	grid := cuda.Dim3{X: (n + blockSize - 1) / blockSize, Y: jobs}
-	return g.stream.LaunchKernel(k, cuda.LaunchConfig{Grid: grid, Block: cuda.Dim3{X: blockSize}}, g.scratch.Memory)
+	return q.stream.LaunchKernel(k, cuda.LaunchConfig{Grid: grid, Block: cuda.Dim3{X: blockSize}}, q.scratch.Memory)
 }
 
 // copy queues a copy between two addresses, which the caller keeps valid until it has waited.
-func (g *gpu) copy(to, from uintptr, size int) error {
-	return native.HandleOf(g.stream).Do("copy", func(c *native.Call) error {
-		native.MemcpyAsync.Call(c, to, from, uintptr(size), native.CopyDefault, g.stream.Handle())
+func (q *queue) copy(to, from uintptr, size int) error {
+	return native.HandleOf(q.stream).Do("copy", func(c *native.Call) error {
+		native.MemcpyAsync.Call(c, to, from, uintptr(size), native.CopyDefault, q.stream.Handle())
 		return nil
 	})
 }
 
 // send uploads a part of staging.
-func (g *gpu) send(from, to int) error {
-	return g.copy(g.scratch.Pointer()+uintptr(from), g.staging.Pointer()+uintptr(from), to-from)
+func (q *queue) send(from, to int) error {
+	native.StoreFence()
+	return q.copy(q.scratch.Pointer()+uintptr(from), q.staging.Pointer()+uintptr(from), to-from)
 }
 
 // buffer is memory that grows, and then loses its contents.

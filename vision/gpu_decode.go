@@ -17,6 +17,26 @@ var hasNVJPEG = sync.OnceValue(func() bool {
 
 func warnOfCPU(reason error) { slog.Warn("puretrt: JPEGs are decoded on the CPU", "reason", reason) }
 
+// batchesAtOnce is how many batches a GPU's JPEG engines get at a time. Two keep them busy, and more slow them down.
+const batchesAtOnce = 2
+
+var turnsByDevice sync.Map
+
+// decodingTurns returns the semaphore of the GPU's JPEG engines, or nil if the jobs are no batch for those.
+func (g *gpu) decodingTurns(jobs []*job) chan struct{} {
+	simple := 0
+	for _, j := range jobs {
+		if j.file != nil && j.jpeg.simple {
+			simple++
+		}
+	}
+	if simple < 2 || !g.startDecoder() || !g.decoder.Hardware {
+		return nil
+	}
+	turns, _ := turnsByDevice.LoadOrStore(g.stream.Device(), make(chan struct{}, batchesAtOnce))
+	return turns.(chan struct{})
+}
+
 // decode queues the decoding of the jobs' JPEGs into g.decoded. One that nvJPEG does not take is decoded in Go.
 func (g *gpu) decode(jobs []*job) error {
 	const pitchAlignment = 256

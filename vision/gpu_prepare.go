@@ -83,16 +83,23 @@ func (g *gpu) prepare(p *Preprocessor, dst *cuda.Tensor, jobs []*job, rows int) 
 
 // wait lets the queued work end, and lets go of the pictures that it read.
 func (g *gpu) wait() error {
-	err := g.stream.Synchronize()
+	err := errors.Join(g.finishCheck(), g.stream.Synchronize())
 	clear(g.images)
 	clear(g.uploads)
 	return err
 }
 
 // queuePart queues the work for some rows, the first of which is at output.
-func (g *gpu) queuePart(p *Preprocessor, output uintptr, size image.Point, jobs []*job, rows int) error {
+func (g *gpu) queuePart(p *Preprocessor, output uintptr, size image.Point, jobs []*job, rows int) (err error) {
 	for _, j := range jobs {
 		j.err = g.holdPlanes(j)
+	}
+	if turns := g.decodingTurns(jobs); turns != nil {
+		turns <- struct{}{}
+		defer func() {
+			err = errors.Join(err, g.stream.Synchronize())
+			<-turns
+		}()
 	}
 	if err := g.decode(jobs); err != nil {
 		return err
@@ -116,7 +123,10 @@ func (g *gpu) queuePart(p *Preprocessor, output uintptr, size image.Point, jobs 
 			return err
 		}
 	}
-	return g.launch(g.writeInput, size.X*size.Y, rows)
+	if err := g.launch(g.writeInput, size.X*size.Y, rows); err != nil {
+		return err
+	}
+	return g.check(jobs)
 }
 
 // holdPlanes makes the stream keep a frame's memory, and wait for the work that writes it.

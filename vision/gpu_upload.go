@@ -1,5 +1,7 @@
 package vision
 
+import "github.com/puretrt/puretrt/internal/native"
+
 // uploadPiece is how much is staged before its upload starts, so that the two overlap.
 const uploadPiece = 512 << 10
 
@@ -28,16 +30,23 @@ func (j *job) rowsRead(c channel) rowsRead {
 	return rowsRead{j.y, c.stride, j.shiftY}
 }
 
-// parts yields the start and end of each part of the data that is to be staged, in order.
-func (u *upload) parts(yield func(start, end int) bool) {
+// part is a range of an upload's data. What will be read after it lies ahead bytes further on.
+type part struct{ start, end, ahead int }
+
+// parts yields the parts of the data that are to be staged, in order.
+func (u *upload) parts(yield func(part) bool) {
+	const page = 4096
 	r := u.read
 	if r.taps == nil {
 		for start := 0; start < len(u.data); start += uploadPiece {
-			if !yield(start, min(start+uploadPiece, len(u.data))) {
+			if !yield(part{start, min(start+uploadPiece, len(u.data)), page}) {
 				return
 			}
 		}
 		return
+	}
+	rowBefore := func(row, next int) part {
+		return part{row * r.stride, min((row+1)*r.stride, len(u.data)), (next - row) * r.stride}
 	}
 	last := -1
 	for position := range r.taps.count {
@@ -47,11 +56,14 @@ func (u *upload) parts(yield func(start, end int) bool) {
 			if weight == 0 || row == last {
 				continue
 			}
-			last = row
-			if !yield(row*r.stride, min((row+1)*r.stride, len(u.data))) {
+			if last >= 0 && !yield(rowBefore(last, row)) {
 				return
 			}
+			last = row
 		}
+	}
+	if last >= 0 {
+		yield(rowBefore(last, last))
 	}
 }
 
@@ -60,9 +72,9 @@ func (g *gpu) upload(size int) error {
 	staging, sent := g.staging.Host(), 0
 	for i := range g.uploads {
 		u := &g.uploads[i]
-		for start, end := range u.parts {
-			copy(staging[u.offset+start:], u.data[start:end])
-			if staged := u.offset + end; staged-sent >= uploadPiece && size-staged >= uploadPiece/2 {
+		for p := range u.parts {
+			native.CopyNonTemporal(staging[u.offset+p.start:], u.data[p.start:p.end], p.ahead)
+			if staged := u.offset + p.end; staged-sent >= uploadPiece && size-staged >= uploadPiece/2 {
 				if err := g.send(sent, staged); err != nil {
 					return err
 				}

@@ -70,15 +70,20 @@ func (f *inputFormat) setValues(o *Options) error {
 	}
 	for c := range f.values {
 		for level := range f.values[c] {
-			switch v := float32(o.value(c, level)); f.dataType {
+			v := float32(o.value(c, level))
+			switch f.dataType {
 			case tensor.TypeFloat32:
 				f.values[c][level] = math.Float32bits(v)
 			case tensor.TypeFloat16:
-				f.values[c][level] = uint32(tensor.NewFloat16(v))
+				half := tensor.NewFloat16(v)
+				f.values[c][level], v = uint32(half), half.Float32()
 			case tensor.TypeUint8:
 				f.values[c][level] = uint32(level)
 			default:
 				return errors.New("pictures need float32, float16 or uint8")
+			}
+			if math.IsInf(float64(v), 0) { // A model's run counts on finite values, and skips their scan.
+				return fmt.Errorf("the Scale %v, Mean %v and Std %v take a level beyond %s", o.Scale, o.Mean, o.Std, f.dataType)
 			}
 		}
 	}

@@ -48,6 +48,8 @@ type jpegScan struct {
 	data        []byte
 }
 
+func (s *jpegScan) intervals() int { return (s.units + s.interval - 1) / s.interval }
+
 // scanPart is a component in a scan.
 type scanPart struct {
 	component, blocks int

@@ -3,42 +3,67 @@ package vision
 import (
 	"bytes"
 	"math/bits"
-	"runtime"
 	"slices"
 	"sync"
 )
 
 var errCodedData = badPicture("the JPEG is damaged: its coded data does not fit the picture")
 
+// longestBlock is the most bytes that reading a block can touch.
+const longestBlock = blockLength*(maxCodeLength+15)/8 + 16
+
+// codedData is a scan's data without its stuffed bytes and restart markers, followed by longestBlock zeros.
+type codedData struct {
+	data     []byte
+	ends     []uint    // of each restart interval, in bits, as far as they are sound
+	sections []section // what the GPU has found, if it has read the data
+}
+
+// unstuff sets the data and its ends, in the memory that they have.
+func (d *codedData) unstuff(s *jpegScan) {
+	d.data, d.ends = d.data[:0], d.ends[:0]
+	for rest := s.data; len(d.ends) < s.intervals(); {
+		before, after, _ := bytes.Cut(rest, []byte{0xff})
+		if len(after) > 0 && after[0] == 0 {
+			d.data, rest = append(d.data, rest[:len(before)+1]...), after[1:]
+			continue
+		}
+		// Any number of bytes 0xff may come before a marker, but not before a stuffed byte.
+		marker := slices.IndexFunc(after, func(b byte) bool { return b != 0xff })
+		if marker >= 0 && after[marker] == 0 {
+			break
+		}
+		d.data = append(d.data, before...)
+		d.ends, rest = append(d.ends, 8*uint(len(d.data))), after[marker+1:]
+	}
+	d.data = append(d.data, make([]byte, longestBlock)...)
+}
+
 // jpegChecker reads a JPEG's coded data without computing a pixel. It finds invalid codes, coefficients beyond
 // a block, and too few or too many blocks. nvJPEG finds none of those, and Go's decoder only some.
 type jpegChecker struct {
-	bitStream
-	codes [maxComponents]blockCode
+	scanReader
+	unstuffed codedData
+	codes     [maxComponents]blockCode
 	// nonzero has, for each block of each component of a progressive JPEG, a bit for each coefficient that has a value so far.
 	nonzero [maxComponents][]uint64
+}
+
+// scanReader is a checker's place in a scan.
+type scanReader struct {
+	*jpegScan
+	bitStream
+	sections []section // those still to come
+	unit     []*blockCode
 	// finished is the number of blocks, from the present one on, that have no new coefficient in this scan.
 	finished int
 }
 
 var jpegCheckers = sync.Pool{New: func() any { return new(jpegChecker) }}
 
-// checksAtOnce has an element for each goroutine that is checking. It leaves some CPUs to those that feed the GPU.
-var checksAtOnce = make(chan struct{}, runtime.GOMAXPROCS(0)-runtime.GOMAXPROCS(0)/8)
-
-// startCheck runs check on another goroutine. It is done by the time that the GPU has decoded the picture and run a model.
-func (f *jpegInfo) startCheck() <-chan error {
-	result := make(chan error, 1)
-	go func() {
-		checksAtOnce <- struct{}{}
-		err := f.check()
-		<-checksAtOnce
-		result <- err
-	}()
-	// The scheduler keeps the newest goroutine for this thread, and another takes it only after a sleep,
-	// which lasts a millisecond in some sandboxes. This one takes that place.
-	go func() {}()
-	return result
+func (c *jpegChecker) release() {
+	c.scanReader, c.nonzero = scanReader{}, [maxComponents][]uint64{}
+	jpegCheckers.Put(c)
 }
 
 // check returns an error if the coded data is damaged. For a picture that is no JPEG it does nothing.
@@ -47,91 +72,41 @@ func (f *jpegInfo) check() error {
 		return nil
 	}
 	c := jpegCheckers.Get().(*jpegChecker)
-	defer jpegCheckers.Put(c)
-	defer func() { c.nonzero = [maxComponents][]uint64{} }()
+	defer c.release()
 	for i := range f.scans {
-		if !c.scan(&f.scans[i], f.progressive) {
+		c.unstuffed.unstuff(&f.scans[i])
+		if err := c.scan(&f.scans[i], &c.unstuffed, f.progressive); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *jpegChecker) scan(s *jpegScan, d *codedData, progressive bool) error {
+	if len(d.ends) < s.intervals() {
+		return errCodedData
+	}
+	c.scanReader = scanReader{jpegScan: s, bitStream: bitStream{stream: d.data}, sections: d.sections}
+	if component := s.parts[0].component; s.first > 0 && c.nonzero[component] == nil {
+		c.nonzero[component] = make([]uint64, s.units)
+	}
+	for i, end := range d.ends {
+		c.pos, c.end = c.end, end
+		var ok bool
+		if units := min(s.interval, s.units-i*s.interval); progressive {
+			ok = c.progressiveUnits(s, i*s.interval, units) && c.finished == 0 && c.onlyPaddingLeft()
+		} else {
+			ok = c.skipUnits(units) && !c.hasSurplus()
+		}
+		if !ok {
 			return errCodedData
 		}
 	}
 	return nil
 }
 
-func (c *jpegChecker) scan(s *jpegScan, progressive bool) bool {
-	var unit []*blockCode
-	for i, part := range s.parts {
-		if !progressive {
-			// The two chroma components nearly always share their tables.
-			same := slices.IndexFunc(s.parts, func(p scanPart) bool { return bytes.Equal(p.dc, part.dc) && bytes.Equal(p.ac, part.ac) })
-			if same == i {
-				c.codes[i].init(part.dc, part.ac)
-			}
-			unit = append(unit, slices.Repeat([]*blockCode{&c.codes[same]}, part.blocks)...)
-		} else if s.first > 0 && c.nonzero[part.component] == nil {
-			c.nonzero[part.component] = make([]uint64, s.units)
-		}
-	}
-	data := s.data
-	for done := 0; done < s.units; done += s.interval {
-		var ok bool
-		data, ok = c.unstuff(data)
-		units := min(s.interval, s.units-done)
-		if progressive {
-			ok = ok && c.progressiveUnits(s, done, units) && c.finished == 0 && c.onlyPaddingLeft()
-		} else {
-			ok = ok && c.skipUnits(unit, units) && !c.hasSurplus(unit, s.unitsInRow)
-		}
-		if !ok {
-			return false
-		}
-	}
-	return true
-}
-
-// unstuff makes the stream of the data up to a restart marker, and returns what follows that.
-func (c *jpegChecker) unstuff(data []byte) (rest []byte, ok bool) {
-	const longestBlock = blockLength*(maxCodeLength+15)/8 + 16
-	c.data, ok = c.data[:0], true
-	for {
-		n := bytes.IndexByte(data, 0xff)
-		if n < 0 {
-			c.data = append(c.data, data...)
-			break
-		}
-		if n+1 < len(data) && data[n+1] == 0 {
-			c.data, data = append(c.data, data[:n+1]...), data[n+2:]
-			continue
-		}
-		c.data = append(c.data, data[:n]...)
-		// Any number of bytes 0xff may come before a marker, but not before a stuffed byte.
-		if i := slices.IndexFunc(data[n:], func(b byte) bool { return b != 0xff }); i >= 0 {
-			rest, ok = data[n+i+1:], data[n+i] != 0
-		}
-		break
-	}
-	c.pos, c.end, c.finished = 0, 8*uint(len(c.data)), 0
-	c.data = append(c.data, make([]byte, longestBlock)...)
-	return rest, ok
-}
-
 func (c *jpegChecker) onlyPaddingLeft() bool {
-	return len(bytes.TrimLeft(c.data[(c.pos+7)/8:c.end/8], "\x00")) == 0
-}
-
-// hasSurplus reports whether more units follow the last, which means that damage has shifted the picture.
-// Cameras leave stray bytes there, which are no valid units, and some code whole rows below the picture.
-func (c *jpegChecker) hasSurplus(unit []*blockCode, unitsInRow int) bool {
-	if c.onlyPaddingLeft() {
-		return false
-	}
-	surplus := 0
-	for ; c.pos+8 <= c.end; surplus++ {
-		if !c.skipUnit(unit) {
-			return false
-		}
-	}
-	padding := c.end - c.pos
-	return c.bits(padding) == 1<<padding-1 && surplus%unitsInRow != 0
+	return len(bytes.TrimLeft(c.stream[(c.pos+7)/8:c.end/8], "\x00")) == 0
 }
 
 func (c *jpegChecker) progressiveUnits(s *jpegScan, first, units int) bool {

@@ -49,7 +49,6 @@ func withSize(file []byte, width, height int) []byte {
 }
 
 func TestTheNumberOfBlocksMustFit(t *testing.T) {
-	// The larger is read in sections.
 	for _, side := range []int{64, 1280} {
 		file := harness.NoisyJPEG(t, side, side)
 		coded, end := file[:len(file)-2], file[len(file)-2:]

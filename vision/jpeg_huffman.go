@@ -7,9 +7,9 @@ type huffmanTable []byte
 
 const maxCodeLength = 16
 
-// bitStream is coded data without its stuffed bytes. It is followed by enough zeros for a block that starts before its end.
+// bitStream reads one restart interval of [codedData]. It may pass the end by up to a block.
 type bitStream struct {
-	data     []byte
+	stream   []byte
 	pos, end uint // in bits
 }
 
@@ -20,14 +20,14 @@ func window(data []byte, pos uint) uint64 {
 }
 
 func (s *bitStream) bits(n uint) int {
-	value := window(s.data, s.pos) >> (64 - n)
+	value := window(s.stream, s.pos) >> (64 - n)
 	s.pos += n
 	return int(value)
 }
 
 // symbol reads one code. Its symbol is a run of zero coefficients and the size in bits of the value that follows.
 func (s *bitStream) symbol(t huffmanTable) (run, size uint, ok bool) {
-	next, first, index := window(s.data, s.pos), uint64(0), uint64(maxCodeLength)
+	next, first, index := window(s.stream, s.pos), uint64(0), uint64(maxCodeLength)
 	for i, n := range t[:maxCodeLength] {
 		if nth := next>>(63-i&63) - first; nth < uint64(n) {
 			s.pos += uint(i) + 1
@@ -123,7 +123,7 @@ func (c *blockCode) init(dc, ac huffmanTable) {
 // skipBlock passes a block of a sequential scan, and reports whether its codes are valid.
 func (s *bitStream) skipBlock(c *blockCode) bool {
 	const shift = 64 - skipBits
-	data, table, k := s.data, &c.first, uint(0)
+	data, table, k := s.stream, &c.first, uint(0)
 	for k < blockLength {
 		pos := s.pos
 		next := window(data, pos)

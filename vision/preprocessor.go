@@ -31,8 +31,10 @@ type job struct {
 	passes    passes
 	// err is a failure of this picture alone. Its row of the batch is then padding.
 	err error
-	// damage gives the result of the check that runs beside nvJPEG, if there is one.
-	damage <-chan error
+	// A JPEG for nvJPEG is checked while it is decoded: a simple one by the GPU, and any other by a goroutine.
+	unchecked bool
+	checking  sync.WaitGroup
+	damage    error
 
 	query  query
 	result result
@@ -40,10 +42,16 @@ type job struct {
 
 // awaitCheck waits until the picture's memory is no longer read, and returns the job's error.
 func (j *job) awaitCheck() error {
-	if j.damage != nil {
-		j.err, j.damage = cmp.Or(<-j.damage, j.err), nil
-	}
+	j.checking.Wait()
+	j.checkOnCPU()
+	j.err = cmp.Or(j.damage, j.err)
 	return j.err
+}
+
+func (j *job) checkOnCPU() {
+	if j.unchecked {
+		j.damage, j.unchecked = j.jpeg.check(), false
+	}
 }
 
 // batch is the jobs of one call, which are kept for the next.
@@ -147,7 +155,10 @@ func (p *Preprocessor) open(j *job, picture *Picture, onGPU bool) (err error) {
 	j.y = p.taps.get(axis{at.Picture.Y, at.Input.Y, at.Scaled.Min.Y, at.Scaled.Dy()}, o.Filter)
 	j.passes = choosePasses(o.Filter, at)
 	if onGPU && j.jpeg.forGPU && hasNVJPEG() {
-		j.damage = j.jpeg.startCheck()
+		j.unchecked = j.jpeg.simple
+		if !j.unchecked {
+			j.checking.Go(func() { j.damage = j.jpeg.check() })
+		}
 		return nil
 	}
 	if err := j.jpeg.check(); err != nil {
@@ -200,7 +211,7 @@ func (b *batch) grow(n int) []*job {
 // release lets go of the caller's memory, and keeps the batch for another call.
 func (p *Preprocessor) release(b *batch) {
 	for _, j := range b.jobs {
-		_ = j.awaitCheck() // If it is still running, the call has failed already.
+		j.checking.Wait() // If it is still running, the call has failed already.
 		*j = job{}
 	}
 	p.batches.Put(b)

@@ -92,6 +92,8 @@ func TestOptionsThatDoNotFit(t *testing.T) {
 		"must be dynamic":           {fixed, vision.Options{Resize: vision.Fit, ShortSide: 8}},
 		"ShortSide needs":           {fixed, vision.Options{ShortSide: 8}},
 		"give no number":            {fixed, vision.Options{Std: [3]float64{1}}},
+		"beyond float16":            {tensor.Info{DataType: tensor.TypeFloat16, Shape: fixed.Shape}, vision.Options{Scale: 1000}},
+		"beyond float32":            {fixed, vision.Options{Scale: 1e38}},
 		"levels as they are":        {anyRGB, vision.Options{Size: image.Pt(9, 9), Mean: [3]float64{1}}},
 		"[N 3 H W]":                 {tensor.Info{DataType: tensor.TypeFloat32, Shape: tensor.Shape{1, 1, 8, 8}}, vision.Options{}},
 		"float32, float16 or uint8": {tensor.Info{DataType: tensor.TypeInt64, Shape: fixed.Shape}, vision.Options{}},

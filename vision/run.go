@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/execute"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -49,7 +50,7 @@ func (m *Model) runBatch(ctx context.Context, s *session.Session, jobs []*job, r
 			return err
 		}
 	}
-	if err := s.RunInto(ctx, in, out); err != nil {
+	if err := s.RunInto(execute.Finite(ctx), in, out); err != nil {
 		return err
 	}
 	outputs := make([]tensor.Tensor, len(about.outputs))

@@ -1,4 +1,4 @@
-// The kernels of package vision, which has a twin in Go for each function and struct here.
+// The kernels of package vision, which can also do the work of each in Go.
 //
 // This file is also plain C, so that the tests' fake GPU can run it with one thread to a block. That is why memory
 // is reached through AT, and why the threads of a block share their work by loops that step by THREADS.
@@ -278,4 +278,82 @@ KERNEL(select_best) {
   Summary summary = {count, (int32_t)invalid, 0, 0};
   for (uint32_t i = 0; i < THREADS; i++) summary.exp_sum += sums[i];
   AT(Summary, s.results) = summary;
+}
+
+// Reading a JPEG's coded data, to find damage
+
+enum { COMPONENTS = 3, MAX_CODE_LENGTH = 16, BLOCK_LENGTH = 64, END_OF_BLOCK = 255 };
+
+// Section has positions in bits. Its thread reads from first, and reports the valid units from start to stop.
+typedef struct {
+  uint32_t first, start, stop, end; // end is that of the restart interval
+  uint32_t from, to, units, unused;
+} Section;
+
+typedef struct {
+  uint64_t data, sections;
+  uint32_t count, blocks, components, unused; // components has four bits for each of a unit's blocks
+  uint8_t tables[2 * COMPONENTS][MAX_CODE_LENGTH + 256]; // for DC and then AC, as in the file
+} Scan;
+
+// look_up decodes the code that 16 bits start with. It gives the number of coefficients
+// that this passes and, in the low byte, the length of code and value, or 0 for no valid code.
+FUNCTION uint16_t look_up(const Scan *scan, uint32_t table, uint32_t bits, uint32_t max_length) {
+  const uint8_t *t = scan->tables[table];
+  for (uint32_t length = 1, first = 0, index = MAX_CODE_LENGTH; length <= max_length; length++) {
+    uint32_t codes = t[length - 1], nth = (bits >> (MAX_CODE_LENGTH - length)) - first;
+    if (nth < codes) {
+      uint32_t symbol = t[index + nth], run = symbol >> 4, size = symbol & 15, is_ac = table & 1;
+      if (run && (!is_ac || (!size && run != 15))) return 0;
+      return (uint16_t)((is_ac && !symbol ? END_OF_BLOCK : run + 1) << 8 | (length + size));
+    }
+    first = (first + codes) << 1, index += codes;
+  }
+  return 0;
+}
+
+FUNCTION uint32_t big_endian(uint64_t address) {
+  uint32_t v = AT(const uint32_t, address);
+  return v << 24 | (v & 0xff00) << 8 | (v >> 8 & 0xff00) | v >> 24;
+}
+
+// A thread finds a code in a table of ENTRIES, by its first SHORT_BITS. Longer codes are the highest, so the
+// last entries are for each value of 16 bits from FIRST_LONG on. Any other code counts as invalid, and is left to the CPU.
+enum { SHORT_BITS = 11, FIRST_LONG = 0xfc00, ENTRIES = (1 << SHORT_BITS) + 0x10000 - FIRST_LONG };
+
+// read_sections takes one code in each turn of its loop, which keeps the threads of a warp together.
+KERNEL(read_sections) {
+  __shared__ uint16_t codes[2 * COMPONENTS][ENTRIES];
+  const Scan *scan = &JOB(Scan);
+  const uint32_t blocks = scan->blocks, components = scan->components;
+  if (blockIdx.x * BLOCK >= scan->count) return;
+  for (uint32_t table = 0; table < 2 * COMPONENTS; table++)
+    for (uint32_t i = THREAD; i < ENTRIES; i += THREADS)
+      codes[table][i] = i >> SHORT_BITS ? look_up(scan, table, 0x10000 - ENTRIES + i, MAX_CODE_LENGTH)
+                                        : look_up(scan, table, i << (MAX_CODE_LENGTH - SHORT_BITS), SHORT_BITS);
+  __syncthreads();
+  EACH_IN_BLOCK(i, scan->count) {
+    Section s = AT(const Section, scan->sections + i * sizeof(Section));
+    // The window has the word that pos is in, and the next. Loading them for each code would take most of the time.
+    uint64_t word = scan->data + s.first / 32 * 4, window = (uint64_t)big_endian(word) << 32 | big_endian(word + 4);
+    uint32_t counting = 0, block = 0, k = 0;
+    for (uint32_t pos = s.first; pos <= s.end;) {
+      if (!block && !k && pos >= s.start) {
+        s.from = counting ? s.from : pos, s.to = pos, s.units += counting, counting = 1;
+        if (pos >= s.stop) break;
+      }
+      uint32_t bits = (uint32_t)(window << pos % 32 >> 48), table = 2 * (components >> 4 * block & 15) + (k != 0);
+      uint32_t code = codes[table][bits >= FIRST_LONG ? bits - (0x10000 - ENTRIES) : bits >> (MAX_CODE_LENGTH - SHORT_BITS)];
+      uint32_t length = code ? code & 255 : 1;
+      if (pos % 32 + length >= 32) word += 4, window = window << 32 | big_endian(word + 4);
+      pos += length;
+      k = code >> 8 == END_OF_BLOCK ? BLOCK_LENGTH : k + (code >> 8);
+      if (!code || k > BLOCK_LENGTH) {
+        if (counting) break;
+        block = k = 0;
+      }
+      if (k == BLOCK_LENGTH) k = 0, block = block + 1 == blocks ? 0 : block + 1;
+    }
+    AT(Section, scan->sections + i * sizeof(Section)) = s;
+  }
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -59,7 +58,7 @@ func newBench() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags, o := cmd.Flags(), &f.options
-	flags.IntSliceVar(&o.Batches, "batch", nil, "the batch `sizes`, as in 1,8,32, for each input's dynamic first dimension")
+	flags.IntSliceVar(&o.Sizes, "batch", nil, "the batch `sizes`, as in 1,8,32, for each input's dynamic first dimension")
 	flags.IntSliceVar(&o.Callers, "concurrency", []int{1}, "the `numbers` of goroutines that call at once, as in 1,2,4")
 	flags.DurationVar(&o.Limits.Duration, "duration", 2*time.Second, "the least `time` for each measurement")
 	flags.IntVar(&o.Limits.Iterations, "iterations", 10, "the least `number` of runs for each caller")
@@ -77,8 +76,8 @@ func newBench() *cobra.Command {
 func (f *benchFlags) check() error {
 	o := &f.options
 	switch {
-	case len(o.Batches) > 0 && slices.Min(o.Batches) < 1:
-		return usagef("--batch takes sizes from 1 up, and got %d", slices.Min(o.Batches))
+	case len(o.Sizes) > 0 && slices.Min(o.Sizes) < 1:
+		return usagef("--batch takes sizes from 1 up, and got %d", slices.Min(o.Sizes))
 	case len(o.Callers) == 0 || slices.Min(o.Callers) < 1 || slices.Max(o.Callers) > maxBenchCallers:
 		return usagef("--concurrency takes numbers from 1 to %d, and got %v", maxBenchCallers, o.Callers)
 	case o.Limits.Duration < 0 || o.Limits.WarmUp < 0:
@@ -99,6 +98,7 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		}
 	}
 	o := f.options
+	o.Sizes = slices.Compact(slices.Sorted(slices.Values(o.Sizes)))
 	o.Callers = slices.Compact(slices.Sorted(slices.Values(o.Callers)))
 	o.Files, o.Shapes = f.inputs.read, map[string]tensor.Shape{}
 	for _, e := range f.shapes.entries {
@@ -111,36 +111,17 @@ func (f *benchFlags) run(cmd *cobra.Command, path string) error {
 		}
 	}
 	o.KeepProfiles = o.KeepProfiles || f.session.given["profile_axes"]
-	display := newProgress()
-	defer display.close()
-	options, err := f.session.options(display)
-	if err != nil {
-		return err
-	}
-	o.Session = *options
-	o.Progress = func(done, total int) {
-		display.start("Measuring", "", int64(total), false)
-		display.advance("Measuring", int64(done), int64(total))
-	}
+	o.Session = f.session.opts
+	o.Progress = func(done, total int) { display.update("Measuring", "", int64(done), int64(total), false) }
 	report, err := measure.Bench(cmd.Context(), path, o)
-	display.close()
 	if err != nil {
 		return err
 	}
 	report.Settings = append(report.Settings, measure.Setting{Name: "puretrt", Value: version()})
-	if f.json {
-		err = printJSON(cmd.OutOrStdout(), report)
-	} else {
-		err = benchPage(report).print(cmd.OutOrStdout())
-	}
-	if err != nil || f.html == "" {
+	if err := printResult(benchPage(report), f.json, report); err != nil || f.html == "" {
 		return err
 	}
-	var html bytes.Buffer
-	if err := report.WriteHTML(&html); err != nil {
-		return err
-	}
-	return uninterrupted(cmd.Context(), func() error { return files.Write(f.html, &html) })
+	return uninterrupted(cmd.Context(), func() error { return files.Write(f.html, writerFunc(report.WriteHTML)) })
 }
 
 func benchPage(r *measure.Report) *page {

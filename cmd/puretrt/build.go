@@ -42,13 +42,7 @@ func (f *buildFlags) build(cmd *cobra.Command, model string) error {
 	if err := f.session.prepareOutput("-o", f.output, model); err != nil {
 		return err
 	}
-	display := newProgress()
-	opts, err := f.session.options(display)
-	if err != nil {
-		return err
-	}
-	plan, report, err := session.Build(cmd.Context(), model, opts)
-	display.close()
+	plan, report, err := session.Build(cmd.Context(), model, &f.session.opts)
 	if errors.Is(err, builder.ErrNoProfile) {
 		return fmt.Errorf("%w\nThe flag --shapes sets all three, and --min-shapes, --opt-shapes and --max-shapes one each. Or give --axes, as in batch:1..32", err)
 	}
@@ -63,13 +57,12 @@ func (f *buildFlags) build(cmd *cobra.Command, model string) error {
 	if report.Builds > 0 {
 		how = fmt.Sprintf("built in %.1f s", report.Partitions[0].BuildSeconds)
 	}
-	var p page
-	p.linef("%s: a plan of %s for %s, %s", f.output, formatSize(int64(len(plan))), release(report.Line, report.Version), how)
+	p := linePage("%s: a plan of %s for %s, %s", f.output, formatSize(int64(len(plan))), release(report.Line, report.Version), how)
 	if f.report {
 		p.row()
 		p.paragraph("", report.String())
 	}
-	return p.print(cmd.OutOrStdout())
+	return p.print()
 }
 
 func release(line abi.Line, version string) string {

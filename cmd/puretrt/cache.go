@@ -2,12 +2,13 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,13 +35,17 @@ func newCache() *cobra.Command {
 	}
 	cmd.PersistentFlags().StringVar(&f.dir, "dir", "", "the engine cache's `folder` (default: the one that a session uses)")
 	cmd.PersistentFlags().BoolVar(&f.asJSON, "json", false, "print JSON")
-	cmd.AddCommand(f.newList(), f.newVerify(), f.newPrune())
+	cmd.AddCommand(
+		f.subcommand("list", "List the entries, most recently used first", f.list),
+		f.subcommand("verify", "Check every entry's checksum, and fail if one is bad", f.verify),
+		f.newPrune(),
+	)
 	return cmd
 }
 
-// withCache returns a subcommand's RunE, which opens the cache for it.
-func (f *cacheFlags) withCache(run func(*cobra.Command, *session.Cache) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, _ []string) error {
+// subcommand returns a subcommand that opens the cache for run.
+func (f *cacheFlags) subcommand(name, short string, run func(context.Context, *session.Cache) error) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		// A mistyped folder would pass verification.
 		if f.dir != "" && !exists(f.dir) {
 			return fmt.Errorf("--dir %s: there is no such folder", f.dir)
@@ -49,53 +54,30 @@ func (f *cacheFlags) withCache(run func(*cobra.Command, *session.Cache) error) f
 		if err != nil {
 			return err
 		}
-		return run(cmd, cache)
-	}
+		return run(cmd.Context(), cache)
+	}}
 }
 
-func (f *cacheFlags) newList() *cobra.Command {
-	return &cobra.Command{
-		Use:   "list",
-		Short: "List the entries, most recently used first",
-		Args:  cobra.NoArgs,
-		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
-			entries, err := cache.List()
-			if err != nil {
-				return err
-			}
-			return f.printEntries(cmd.OutOrStdout(), cache, entries)
-		}),
+func (f *cacheFlags) list(_ context.Context, cache *session.Cache) error {
+	entries, err := cache.List()
+	if err != nil {
+		return err
 	}
+	return f.printEntries(cache, entries)
 }
 
-func (f *cacheFlags) newVerify() *cobra.Command {
-	return &cobra.Command{
-		Use:   "verify",
-		Short: "Check every entry's checksum, and fail if one is bad",
-		Args:  cobra.NoArgs,
-		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
-			entries, err := cache.Verify(cmd.Context())
-			if err != nil {
-				return err
-			}
-			bad := 0
-			for _, e := range entries {
-				if e.Problem != "" {
-					bad++
-				}
-			}
-			if bad > 0 {
-				err = fmt.Errorf("%s cannot be used: `puretrt cache prune` removes those that are damaged", count(bad, "entry", "entries"))
-			}
-			return errors.Join(f.printEntries(cmd.OutOrStdout(), cache, entries), err)
-		}),
+func (f *cacheFlags) verify(ctx context.Context, cache *session.Cache) error {
+	entries, err := cache.Verify(ctx)
+	if err != nil {
+		return err
 	}
+	if bad := slices.DeleteFunc(slices.Clone(entries), func(e session.CacheEntry) bool { return e.Problem == "" }); len(bad) > 0 {
+		err = fmt.Errorf("%s cannot be used: `puretrt cache prune` removes those that are damaged", count(len(bad), "entry", "entries"))
+	}
+	return errors.Join(f.printEntries(cache, entries), err)
 }
 
-func (f *cacheFlags) printEntries(w io.Writer, cache *session.Cache, entries []session.CacheEntry) error {
-	if f.asJSON {
-		return printJSON(w, entries)
-	}
+func (f *cacheFlags) printEntries(cache *session.Cache, entries []session.CacheEntry) error {
 	var p page
 	var total int64
 	for i, e := range entries {
@@ -106,35 +88,27 @@ func (f *cacheFlags) printEntries(w io.Writer, cache *session.Cache, entries []s
 		total += e.Size
 	}
 	p.linef("%s, %s, in %s", count(len(entries), "entry", "entries"), formatSize(total), cache.Dir())
-	return p.print(w)
+	return printResult(&p, f.asJSON, entries)
 }
 
 func (f *cacheFlags) newPrune() *cobra.Command {
 	var opts session.PruneOptions
-	cmd := &cobra.Command{
-		Use:     "prune",
-		Short:   "Remove damaged entries, and on request old ones",
-		Example: "  puretrt cache prune --older-than 30d --max-size 20GiB",
-		Args:    cobra.NoArgs,
-		RunE: f.withCache(func(cmd *cobra.Command, cache *session.Cache) error {
-			removed, err := cache.Prune(cmd.Context(), &opts)
-			if f.asJSON {
-				return errors.Join(printJSON(cmd.OutOrStdout(), removed), err)
-			}
-			var p page
-			var total int64
-			for _, r := range removed {
-				p.row(filepath.Base(r.Path), formatSize(r.Size), r.Reason)
-				total += r.Size
-			}
-			verb := "Removed"
-			if opts.DryRun {
-				verb = "Would remove"
-			}
-			p.linef("%s %s, %s, from %s", verb, count(len(removed), "file", "files"), formatSize(total), cache.Dir())
-			return errors.Join(p.print(cmd.OutOrStdout()), err)
-		}),
-	}
+	cmd := f.subcommand("prune", "Remove damaged entries, and on request old ones", func(ctx context.Context, cache *session.Cache) error {
+		removed, err := cache.Prune(ctx, &opts)
+		var p page
+		var total int64
+		for _, r := range removed {
+			p.row(filepath.Base(r.Path), formatSize(r.Size), r.Reason)
+			total += r.Size
+		}
+		verb := "Removed"
+		if opts.DryRun {
+			verb = "Would remove"
+		}
+		p.linef("%s %s, %s, from %s", verb, count(len(removed), "file", "files"), formatSize(total), cache.Dir())
+		return errors.Join(printResult(&p, f.asJSON, removed), err)
+	})
+	cmd.Example = "  puretrt cache prune --older-than 30d --max-size 20GiB"
 	cmd.Flags().Func("older-than", "remove entries not used for this `time`, such as 12h or 30d", func(text string) error {
 		age, err := parseQuantity(text, timeUnits, "12h or 30d")
 		opts.MaxAge = time.Duration(age)

@@ -82,39 +82,29 @@ func (f *calibrateFlags) calibrate(cmd *cobra.Command, model string, sources []s
 		return err
 	}
 
-	display := newProgress()
-	defer display.close()
-	opts, err := f.session.options(display)
-	if err != nil {
-		return err
-	}
-	const task = "Reading samples"
 	samples := func(yield func(tensor.Map, error) bool) {
-		display.start(task, "", int64(len(paths)), false)
+		const task = "Reading samples"
 		defer display.finish(task)
 		for i, path := range paths {
+			display.update(task, "", int64(i), int64(len(paths)), false)
 			if !yield(readSample(path, file.Model.Inputs)) {
 				return
 			}
-			display.advance(task, int64(i+1), int64(len(paths)))
 		}
 	}
-	table, err := session.Calibrate(cmd.Context(), model, samples, &session.CalibrationOptions{Method: f.method, Session: *opts})
-	display.close()
+	table, err := session.Calibrate(cmd.Context(), model, samples, &session.CalibrationOptions{Method: f.method, Session: f.session.opts})
 	if err != nil {
 		return err
 	}
 	if err := uninterrupted(cmd.Context(), func() error { return table.Save(f.output, f.format) }); err != nil {
 		return err
 	}
-	var p page
-	p.linef("%s: the ranges of %s, from %s", f.output, count(len(table), "tensor", "tensors"), count(len(paths), "sample", "samples"))
-	return p.print(cmd.OutOrStdout())
+	return linePage("%s: the ranges of %s, from %s", f.output, count(len(table), "tensor", "tensors"), count(len(paths), "sample", "samples")).print()
 }
 
 func readSample(path string, inputs []tensor.Info) (tensor.Map, error) {
 	r := inputReader{inputs: inputs, tensors: tensor.Map{}}
-	err := r.read(nil, path)
+	err := r.readUnnamed(path)
 	if err == nil {
 		err = requireInputs(inputs, r.tensors)
 	}
@@ -144,9 +134,9 @@ func findSamples(source string, inputs []tensor.Info) ([]string, error) {
 	for _, entry := range entries {
 		name := entry.Name()
 		path, ext := filepath.Join(source, name), strings.ToLower(filepath.Ext(name))
-		switch stat, err := os.Stat(path); {
+		switch {
 		case strings.HasPrefix(name, "."), name == "__MACOSX", strings.HasPrefix(name, "output_") && ext == ".pb":
-		case ext == ".npy", ext == ".npz", ext == ".pb", err == nil && stat.IsDir():
+		case ext == ".npy", ext == ".npz", ext == ".pb", isDir(path):
 			samples = append(samples, path)
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -105,12 +106,7 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 	if about.Model == nil {
 		return fmt.Errorf("%s is a plan, which can run only as it was built: give the ONNX model, with the options of the build", model)
 	}
-	display := newProgress()
-	defer display.close()
-	opts, err := f.session.options(display)
-	if err != nil {
-		return err
-	}
+	opts := &f.session.opts
 	f.options.Session, f.options.Tolerance = *opts, &f.tolerance
 	if f.against == "tensorrt" || f.settings != nil {
 		f.options.Reference = &session.Options{
@@ -128,15 +124,11 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 		return err
 	}
 	report, searchErr := compare.Run(cmd.Context(), model, inputs, &f.options)
-	display.close()
 	if report == nil {
 		return searchErr
 	}
-	if result := (comparison{report, sources}); f.json {
-		err = printJSON(cmd.OutOrStdout(), result)
-	} else {
-		err = result.page().print(cmd.OutOrStdout())
-	}
+	result := comparison{report, sources}
+	err = printResult(result.page(), f.json, result)
 	if !report.OK {
 		err = errors.Join(wrongOutputs(report.Outputs), searchErr, err)
 	}
@@ -192,14 +184,71 @@ func (f *compareFlags) generate(in tensor.Info, shape tensor.Shape) (tensor.Tens
 		return tensor.Tensor{}, "", fmt.Errorf("input %q is %s: give a file with --input, or a shape with --input-shapes", in.Name, describeTensor(in))
 	}
 	if measure.AreValues(in, shape) {
-		t, err := measure.ShapeValues(in, shape)
-		return t, "the values " + shape.String(), err
+		return measure.ShapeValues(in, shape)
 	}
 	// The name seeds the values, so with no --seed they are the same as bench's.
-	name := in.Name
 	if f.seed != 0 {
-		name = fmt.Sprintf("%s, seed %d", name, f.seed)
+		in.Name = fmt.Sprintf("%s, seed %d", in.Name, f.seed)
 	}
-	t, about, err := measure.Generate(name, in.DataType, shape)
+	t, about, err := measure.Generate(in.Name, in.DataType, shape)
 	return t, "generated, " + about, err
+}
+
+func (c comparison) page() *page {
+	var p page
+	p.row("Checked:", c.Session)
+	p.row("Reference:", c.Reference)
+	p.row("Tolerance:", fmt.Sprintf("%g + %g x |reference|, cosine %g", c.Tolerance.Absolute, c.Tolerance.Relative, c.Tolerance.Cosine))
+	for _, in := range c.Inputs {
+		p.row("Input:", fmt.Sprintf("%s: %s, %s", in.Name, describeTensor(in.Info), in.Source))
+	}
+	addDifferences(&p, "Output", c.Outputs...)
+	if c.Location != nil {
+		addLocation(&p, c.Location)
+	}
+	for _, note := range c.Notes {
+		p.heading("Note: " + note)
+	}
+	return &p
+}
+
+func addDifferences(p *page, title string, all ...compare.Difference) {
+	p.row()
+	p.row(title, "Shape", "Max abs", "Max rel", "Cosine", "NaN/ref", "Inf/ref", "Result")
+	for _, d := range all {
+		got, want := d.Session, d.Reference
+		abs, rel, cosine := fmt.Sprintf("%.3g", d.MaxAbsolute), fmt.Sprintf("%.3g", d.MaxRelative), fmt.Sprintf("%.6f", d.Cosine)
+		if n := got.Shape.Len(); got.DataType != want.DataType || !got.Shape.Equal(want.Shape) || max(got.NaNs+got.Infinities, want.NaNs+want.Infinities) == n {
+			abs, rel, cosine = "-", "-", "-"
+		}
+		p.row(d.Name, got.DataType.String()+got.Shape.String(), abs, rel, cosine,
+			fmt.Sprintf("%d/%d", got.NaNs, want.NaNs), fmt.Sprintf("%d/%d", got.Infinities, want.Infinities), cmp.Or(d.Problem, "ok"))
+	}
+}
+
+func addLocation(p *page, at *compare.Location) {
+	addFault := func(title string, f *compare.Fault) {
+		p.heading(fmt.Sprintf("%s: %s, from the %s node %s. The reference's peak there is %.6g.", title, f.Name, f.Op, cmp.Or(f.Node, "with no name"), f.Reference.Peak))
+		addDifferences(p, "Tensor", f.Difference)
+	}
+	if at.First != nil {
+		addFault("First wrong tensor", at.First)
+	} else {
+		p.heading("No wrong tensor was found.")
+	}
+	if f := at.FirstNonFinite; f != nil && (at.First == nil || f.Name != at.First.Name) {
+		addFault("First NaN or infinity", f)
+	}
+	p.heading(fmt.Sprintf("Looked at %d of %s, in %s. Exposing a tensor can change what TensorRT fuses.",
+		at.Checked, count(at.Tensors, "tensor", "tensors"), count(at.Passes, "pass", "passes")))
+	if n := len(at.Vanished); n > 0 {
+		names := at.Vanished[0]
+		if n > 1 {
+			names = fmt.Sprintf("the %d tensors from %s to %s", n, names, at.Vanished[n-1])
+		}
+		p.linef("The fault disappeared with %s exposed: suspect how TensorRT fuses or types the layers there.", names)
+		if n > 1 {
+			p.linef("A smaller --locate-memory exposes fewer at a time, which narrows it down.")
+		}
+	}
 }

@@ -79,12 +79,9 @@ the CUDA runtime, the GPUs, and ONNX Runtime with its CUDA provider.
 
 The exit status is 1 if no TensorRT loads. Having no GPU is not a failure.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(*cobra.Command, []string) error {
 			d, openErr := diagnose()
-			if asJSON {
-				return errors.Join(printJSON(cmd.OutOrStdout(), d), openErr)
-			}
-			return errors.Join(d.page(verbose).print(cmd.OutOrStdout()), openErr)
+			return errors.Join(printResult(d.page(verbose), asJSON, d), openErr)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

@@ -143,7 +143,7 @@ func TestMeasureBench(t *testing.T) {
 		plan := harness.Save(t, "mlp.plan", g.Plan(t, harness.Bytes(t, "mlp.onnx"), nil))
 		r := harness.Must(measure.Bench(t.Context(), plan, measure.BenchOptions{
 			Session: session.Options{Library: g.Lib, AllowHostCode: !g.Builds()},
-			Callers: []int{1, 2}, Layers: true,
+			Callers: []int{1, 2}, Layers: true, Files: new(inputFlags).read, Progress: func(int, int) {},
 			Limits: measure.Limits{WarmUp: 20 * time.Millisecond, Duration: 60 * time.Millisecond, Iterations: 20},
 		}))(t)
 		t.Logf("%s", harness.Must(json.Marshal(r))(t))

@@ -15,8 +15,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/puretrt/puretrt/cmd/puretrt/internal/measure"
 	"github.com/puretrt/puretrt/internal/compile/profile/shapespec"
 	"github.com/puretrt/puretrt/internal/files"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tensor/npy"
@@ -31,12 +33,10 @@ type inputFlags struct {
 }
 
 func (f *inputFlags) register(cmd *cobra.Command) {
+	f.shapes = map[string]tensor.Shape{}
 	cmd.Flags().StringArrayVarP(&f.specs, "input", "i", nil, "an input as `NAME=FILE`, or a FILE or folder that needs no name (repeatable)")
 	cmd.Flags().Func("input-shapes", "the `shapes` of raw files, as in ids:1x128,mask:1x128", func(text string) error {
 		entries, err := shapespec.Parse(text)
-		if f.shapes == nil {
-			f.shapes = map[string]tensor.Shape{}
-		}
 		for _, e := range entries {
 			f.shapes[e.Name] = e.Dims
 		}
@@ -47,29 +47,29 @@ func (f *inputFlags) register(cmd *cobra.Command) {
 // check reports a missing file, before a long build.
 func (f *inputFlags) check() error {
 	for _, spec := range f.specs {
-		path := spec
-		for !exists(path) {
-			_, rest, ok := strings.Cut(path, "=")
-			if !ok {
-				_, err := os.Stat(path)
-				return fmt.Errorf("--input %q: %w", spec, err)
-			}
-			path = rest
+		if pathsIn(spec) == nil {
+			_, err := os.Stat(spec[strings.LastIndexByte(spec, '=')+1:])
+			return fmt.Errorf("--input %q: %w", spec, err)
 		}
 	}
 	return nil
+}
+
+// pathsIn returns the files that [NAME=]FILE can mean, the longest path first. Either part may hold an equals sign.
+func pathsIn(spec string) (paths []string) {
+	for i := range spec {
+		if (i == 0 || spec[i-1] == '=') && exists(spec[i:]) {
+			paths = append(paths, spec[i:])
+		}
+	}
+	return paths
 }
 
 // files lists the files that the flags may read, for a model with these inputs. Nil means that those are not known yet.
 func (f *inputFlags) files(inputs []tensor.Info) []string {
 	var paths []string
 	for _, spec := range f.specs {
-		// The path may start after any equals sign.
-		for i := range spec {
-			if (i == 0 || spec[i-1] == '=') && exists(spec[i:]) {
-				paths = append(paths, spec[i:])
-			}
-		}
+		paths = append(paths, pathsIn(spec)...)
 	}
 	return tensorFiles(paths, inputs)
 }
@@ -82,7 +82,7 @@ func tensorFiles(paths []string, inputs []tensor.Info) (found []string) {
 		read[namedFile(input)], read[numberedFile(i)] = true, true
 	}
 	for _, path := range paths {
-		if stat, err := os.Stat(path); err != nil || !stat.IsDir() {
+		if !isDir(path) {
 			found = append(found, path)
 			continue
 		}
@@ -102,18 +102,14 @@ func numberedFile(index int) string      { return fmt.Sprintf("input_%d.pb", ind
 
 // read returns the tensors that the flags name, for a model with these inputs. Some may be missing.
 func (f *inputFlags) read(inputs []tensor.Info) (tensor.Map, error) {
-	r := inputReader{inputs: inputs, constants: f.constants, shapes: f.shapes, pictures: f.pictures, tensors: tensor.Map{}}
+	r := inputReader{*f, inputs, tensor.Map{}}
 	for name := range f.shapes {
 		if r.find(name) == nil {
 			return nil, fmt.Errorf("--input-shapes: %w", r.unknown(name))
 		}
 	}
 	for _, spec := range f.specs {
-		input, path, err := r.split(spec)
-		if err == nil {
-			err = r.read(input, path)
-		}
-		if err != nil {
+		if err := r.readSpec(spec); err != nil {
 			return nil, fmt.Errorf("--input %q: %w", spec, err)
 		}
 	}
@@ -122,42 +118,34 @@ func (f *inputFlags) read(inputs []tensor.Info) (tensor.Map, error) {
 
 // inputReader collects one set of a model's inputs from files.
 type inputReader struct {
-	constants []string
-	inputs    []tensor.Info
-	shapes    map[string]tensor.Shape
-	pictures  *pictureFlags
-	tensors   tensor.Map
+	inputFlags
+	inputs  program.Signature
+	tensors tensor.Map
 }
 
-// split takes NAME=FILE apart. Either may hold an equals sign, so the model's names decide.
-// The input is nil for a lone FILE.
-func (r *inputReader) split(spec string) (input *tensor.Info, path string, err error) {
-	for i := range r.inputs {
-		rest, ok := strings.CutPrefix(spec, r.inputs[i].Name+"=")
-		if ok && exists(rest) && (input == nil || len(rest) < len(path)) {
-			input, path = &r.inputs[i], rest
+// readSpec reads NAME=FILE or a lone FILE. Where it can be taken apart in several ways, the model's names decide.
+func (r *inputReader) readSpec(spec string) error {
+	paths := pathsIn(spec)
+	for _, path := range slices.Backward(paths) {
+		if input := r.find(strings.TrimSuffix(spec, "="+path)); input != nil && path != spec {
+			return r.readFile(input, nil, path)
 		}
 	}
-	if input != nil {
-		return input, path, nil
+	if paths != nil && paths[0] != spec {
+		return r.unknown(strings.TrimSuffix(spec, "="+paths[0]))
 	}
-	for i := range spec {
-		if spec[i] == '=' && exists(spec[i+1:]) && !exists(spec) {
-			return nil, "", r.unknown(spec[:i])
-		}
-	}
-	return nil, spec, nil
+	return r.readUnnamed(spec)
 }
 
-// read adds a file as the given input or, if that is nil, as the inputs that it names itself.
-func (r *inputReader) read(input *tensor.Info, path string) error {
-	if stat, err := os.Stat(path); err == nil && stat.IsDir() && input == nil {
+// readUnnamed adds a file or a folder as the inputs that it names itself.
+func (r *inputReader) readUnnamed(path string) error {
+	if isDir(path) {
 		return r.readFolder(path)
 	}
-	return r.readFile(input, nil, path)
+	return r.readFile(nil, nil, path)
 }
 
-// readFile is read for a file. ifUnnamed, which may be nil, is the input of a file that holds no name.
+// readFile adds a file as input or, if that is nil, as the one that it names. ifUnnamed, which may be nil, is the input of a file that holds no name.
 func (r *inputReader) readFile(input, ifUnnamed *tensor.Info, path string) error {
 	picture := false
 	data, err := files.ReadChecked(path, maxTensorFile, func(head []byte) error {
@@ -184,17 +172,11 @@ func (r *inputReader) readFile(input, ifUnnamed *tensor.Info, path string) error
 	default:
 		raw = true
 	}
+	if err == nil && input == nil {
+		input, err = r.choose(name, ifUnnamed)
+	}
 	if err != nil {
 		return err
-	}
-	if input == nil && name == "" {
-		input = ifUnnamed
-	}
-	if input == nil {
-		input, err = r.choose(name)
-		if err != nil {
-			return err
-		}
 	}
 	if raw {
 		t, err = rawTensor(*input, r.shapes[input.Name], data)
@@ -240,8 +222,10 @@ func checkTensorFile(path string, head []byte) error {
 }
 
 // choose returns the input for a tensor that the command line does not name. ownName is the name in its file, if any.
-func (r *inputReader) choose(ownName string) (*tensor.Info, error) {
+func (r *inputReader) choose(ownName string, ifUnnamed *tensor.Info) (*tensor.Info, error) {
 	switch input := r.find(ownName); {
+	case ownName == "" && ifUnnamed != nil:
+		return ifUnnamed, nil
 	case input != nil:
 		return input, nil
 	case len(r.inputs) == 1:
@@ -260,7 +244,7 @@ func (r *inputReader) addArchive(input *tensor.Info, data []byte) error {
 	}
 	names := slices.Sorted(maps.Keys(arrays))
 	if input == nil && len(names) == 1 {
-		input, err = r.choose(names[0])
+		input, err = r.choose(names[0], nil)
 		if err != nil {
 			return err
 		}
@@ -291,7 +275,7 @@ func (r *inputReader) readFolder(dir string) error {
 	before := len(r.tensors)
 	for i, input := range r.inputs {
 		if path := filepath.Join(dir, namedFile(input)); exists(path) {
-			if err := r.read(&input, path); err != nil {
+			if err := r.readFile(&input, nil, path); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
 		}
@@ -308,7 +292,7 @@ func (r *inputReader) readFolder(dir string) error {
 }
 
 // add records an input's tensor, after checking its type.
-func (r *inputReader) add(input tensor.Info, t tensor.Tensor) error {
+func (r *inputReader) add(input tensor.Info, t tensor.Tensor) (err error) {
 	if _, ok := r.tensors[input.Name]; ok {
 		return fmt.Errorf("input %q is given twice", input.Name)
 	}
@@ -317,22 +301,18 @@ func (r *inputReader) add(input tensor.Info, t tensor.Tensor) error {
 	}
 	// NumPy has no bfloat16.
 	if input.DataType == tensor.TypeBFloat16 && t.DataType() == tensor.TypeFloat32 {
-		narrow := tensor.Zeros(tensor.TypeBFloat16, t.Shape()...)
-		if err := tensor.Convert(narrow, t); err != nil {
-			return err
-		}
-		t = narrow
+		t, err = measure.As(tensor.TypeBFloat16, t)
 	}
 	// The session decides whether int64 may stand for int32.
 	if have := t.DataType(); have != input.DataType && (have != tensor.TypeInt64 || input.DataType != tensor.TypeInt32) {
 		return fmt.Errorf("input %q takes %s, and the file holds %s: convert the array with astype before saving it", input.Name, input.DataType, have)
 	}
 	r.tensors[input.Name] = t
-	return nil
+	return err
 }
 
 func (r *inputReader) find(name string) *tensor.Info {
-	if i := slices.IndexFunc(r.inputs, func(in tensor.Info) bool { return in.Name == name }); i >= 0 {
+	if i := r.inputs.Index(name); i >= 0 {
 		return &r.inputs[i]
 	}
 	return nil
@@ -345,15 +325,14 @@ func (r *inputReader) unknown(name string) error {
 	return fmt.Errorf("there is no input %q: %s", name, r.names())
 }
 
-func (r *inputReader) names() string {
-	if len(r.inputs) == 0 {
-		return "the model has none"
+func (r *inputReader) names() string { return "the model has " + cmp.Or(listInputs(r.inputs), "none") }
+
+func listInputs(inputs []tensor.Info) string {
+	var list []string
+	for _, in := range inputs {
+		list = append(list, fmt.Sprintf("%q (%s)", in.Name, describeTensor(in)))
 	}
-	var names []string
-	for _, in := range r.inputs {
-		names = append(names, fmt.Sprintf("%q (%s)", in.Name, describeTensor(in)))
-	}
-	return "the model has " + strings.Join(names, ", ")
+	return strings.Join(list, ", ")
 }
 
 // rawTensor gives data the input's type, and the shape given or else the model's.
@@ -394,14 +373,14 @@ func exists(path string) bool {
 
 // requireInputs names every input that tensors lacks.
 func requireInputs(inputs []tensor.Info, tensors tensor.Map) error {
-	var missing []string
-	for _, in := range inputs {
-		if _, ok := tensors[in.Name]; !ok {
-			missing = append(missing, fmt.Sprintf("%q (%s)", in.Name, describeTensor(in)))
-		}
-	}
-	if missing != nil {
-		return fmt.Errorf("no file gives the input %s", strings.Join(missing, ", "))
+	given := func(in tensor.Info) bool { _, ok := tensors[in.Name]; return ok }
+	if missing := slices.DeleteFunc(slices.Clone(inputs), given); len(missing) > 0 {
+		return fmt.Errorf("no file gives the input %s", listInputs(missing))
 	}
 	return nil
+}
+
+func isDir(path string) bool {
+	stat, err := os.Stat(path)
+	return err == nil && stat.IsDir()
 }

@@ -69,27 +69,20 @@ func (f *inspectFlags) inspect(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	opts, err := f.session.options(newProgress())
-	if err != nil {
-		return err
-	}
 	found := inspection{Path: path, Kind: session.KindONNX, Size: file.Size, ModelDescription: file.Model}
 	if plan := file.Plan; plan != nil {
 		found.Kind, found.Line, found.PlanMetadata = session.KindPlan, plan.Version.Line, plan.Metadata
 		if plan.Version.Major > 0 {
 			found.Version = plan.Version.String()
 		}
-		err = f.loadPlan(cmd.Context(), &found, opts)
+		err = f.loadPlan(cmd.Context(), &found)
 	} else {
-		found.Partitions, err = session.Partitions(cmd.Context(), path, opts)
+		found.Partitions, err = session.Partitions(cmd.Context(), path, &f.session.opts)
 	}
 	found.Incomplete = shortError(err)
 	// A missing GPU or library is not a failure. Any other error is, but the header is printed first.
 	if errors.Is(err, cuda.ErrNoGPU) || errors.Is(err, loader.ErrNotFound) || errors.Is(err, loader.ErrNotAvailable) {
 		err = nil
-	}
-	if f.asJSON {
-		return errors.Join(printJSON(cmd.OutOrStdout(), found), err)
 	}
 
 	var p page
@@ -103,11 +96,11 @@ func (f *inspectFlags) inspect(cmd *cobra.Command, path string) error {
 		p.heading(needs[found.Kind])
 		p.paragraph("  ", found.Incomplete)
 	}
-	return errors.Join(p.print(cmd.OutOrStdout()), err)
+	return errors.Join(printResult(&p, f.asJSON, found), err)
 }
 
-func (f *inspectFlags) loadPlan(ctx context.Context, found *inspection, opts *session.Options) (err error) {
-	s, err := session.Open(ctx, found.Path, opts)
+func (f *inspectFlags) loadPlan(ctx context.Context, found *inspection) (err error) {
+	s, err := session.Open(ctx, found.Path, &f.session.opts)
 	if err != nil {
 		return err
 	}

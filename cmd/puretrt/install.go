@@ -68,14 +68,12 @@ func addInstallFlags(cmd *cobra.Command, opts *install.Options) {
 
 // runInstaller shows the progress of work, which uses opts, and lists its packages with the word done.
 func runInstaller(cmd *cobra.Command, opts *install.Options, done string, work func() ([]install.Package, error)) error {
-	display := newProgress()
-	opts.Progress = installProgress(display)
+	opts.Progress = installProgress()
 	var packages []install.Package
 	err := uninterrupted(cmd.Context(), func() (err error) {
 		packages, err = work()
 		return err
 	})
-	display.close()
 	if errors.Is(err, install.ErrBadName) {
 		return usageError{err}
 	}
@@ -87,7 +85,7 @@ func runInstaller(cmd *cobra.Command, opts *install.Options, done string, work f
 		}
 		p.row(pkg.Name, pkg.Version, state, pkg.Dir)
 	}
-	return errors.Join(err, p.print(cmd.OutOrStdout()))
+	return errors.Join(err, p.print())
 }
 
 func installHelp() string {
@@ -99,7 +97,7 @@ func installHelp() string {
 	return b.String() + "\nWith no name: " + strings.Join(install.Defaults(), ", ") + "; with --from, all that is there."
 }
 
-func installProgress(display *progress) func(install.Event) {
+func installProgress() func(install.Event) {
 	var current string
 	return func(e install.Event) {
 		name := fmt.Sprintf("%s: %s", e.Name, e.Stage)
@@ -108,8 +106,7 @@ func installProgress(display *progress) func(install.Event) {
 			current = name
 		}
 		if e.Stage != install.Finished {
-			display.start(name, "", e.Total, true)
-			display.advance(name, e.Done, e.Total)
+			display.update(name, "", e.Done, e.Total, true)
 		}
 	}
 }

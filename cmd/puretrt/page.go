@@ -4,30 +4,22 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
-	"unicode/utf8"
 )
 
 // escape replaces control and invisible characters by Go escapes. Names come from files that anybody
 // may have written, and must not drive the terminal.
 func escape(s string) string {
-	var b strings.Builder
-	for len(s) > 0 {
-		r, n := utf8.DecodeRuneInString(s)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || n > 1) {
-			b.WriteString(s[:n])
-		} else {
-			b.WriteString(strings.Trim(strconv.Quote(s[:n]), `"`))
-		}
-		s = s[n:]
-	}
-	return b.String()
+	quoted := strconv.QuoteToGraphic(s)
+	return unescapePunctuation.Replace(quoted[1 : len(quoted)-1])
 }
+
+var unescapePunctuation = strings.NewReplacer(`\\`, `\`, `\"`, `"`)
 
 // escapeLines is escape for a message of several lines.
 func escapeLines(s string) string {
@@ -70,16 +62,35 @@ func (p *page) heading(title string) {
 	p.row(title)
 }
 
-func (p *page) print(w io.Writer) error {
-	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := p.text.WriteTo(columns); err != nil {
-		return err
-	}
-	return columns.Flush()
+// String aligns the columns.
+func (p *page) String() string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = columns.Write(p.text.Bytes()) // A strings.Builder cannot fail.
+	_ = columns.Flush()
+	return text.String()
 }
 
-// printJSON writes v indented. It also escapes the control characters that JSON lets through.
-func printJSON(w io.Writer, v any) error {
+// print ends the display of progress, and writes the page to standard output.
+func (p *page) print() error {
+	display.close()
+	_, err := os.Stdout.WriteString(p.String())
+	return err
+}
+
+// linePage returns a page that starts with one line.
+func linePage(format string, args ...any) *page {
+	p := new(page)
+	p.linef(format, args...)
+	return p
+}
+
+// printResult prints a subcommand's result: the page or, with asJSON, v. It escapes the control characters that JSON lets through.
+func printResult(p *page, asJSON bool, v any) error {
+	if !asJSON {
+		return p.print()
+	}
+	display.close()
 	var raw, safe bytes.Buffer
 	encoder := json.NewEncoder(&raw)
 	encoder.SetEscapeHTML(false)
@@ -96,7 +107,7 @@ func printJSON(w io.Writer, v any) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	_, err := safe.WriteTo(w)
+	_, err := safe.WriteTo(os.Stdout)
 	return err
 }
 

@@ -31,20 +31,29 @@ type task struct {
 	bar   *mpb.Bar
 }
 
-func newProgress() *progress {
-	return &progress{
-		terminal: term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb",
-		tasks:    map[string]*task{},
+// display is the progress of this process, which has only one standard error.
+var display = &progress{
+	terminal: term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb",
+	tasks:    map[string]*task{},
+}
+
+// update says how far a task has come. A new one goes below parent, which may be empty.
+// Its steps are bytes or else plain counts, and a total of 0 is unknown.
+func (p *progress) update(name, parent string, done, total int64, bytes bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.tasks[name] == nil {
+		p.start(name, parent, bytes)
+	}
+	if t := p.tasks[name]; t.bar != nil {
+		t.bar.SetTotal(total, false)
+		t.bar.SetCurrent(done)
+	} else if time.Since(p.printed) >= plainInterval {
+		p.printf("%s: %s", t.label(name), t.fraction(done, total))
 	}
 }
 
-// start adds a task below parent, which may be empty. Its steps are bytes or else plain counts.
-func (p *progress) start(name, parent string, total int64, bytes bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.tasks[name] != nil {
-		return
-	}
+func (p *progress) start(name, parent string, bytes bool) {
 	t := &task{bytes: bytes}
 	if above := p.tasks[parent]; above != nil {
 		t.depth = above.depth + 1
@@ -63,21 +72,6 @@ func (p *progress) start(name, parent string, total int64, bytes bool) {
 	counter := decor.Any(func(s decor.Statistics) string { return t.fraction(s.Current, s.Total) })
 	// With a total of 0 at first, the bar does not complete by itself.
 	t.bar = p.bars.AddBar(0, mpb.PrependDecorators(decor.Name(t.label(name), decor.WCSyncSpaceR)), mpb.AppendDecorators(counter))
-	t.bar.SetTotal(total, false)
-}
-
-// advance says how far a task has come. A total of 0 is unknown.
-func (p *progress) advance(name string, done, total int64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch t := p.tasks[name]; {
-	case t == nil:
-	case t.bar != nil:
-		t.bar.SetTotal(total, false)
-		t.bar.SetCurrent(done)
-	case time.Since(p.printed) >= plainInterval:
-		p.printf("%s: %s", t.label(name), t.fraction(done, total))
-	}
 }
 
 func (p *progress) finish(name string) {

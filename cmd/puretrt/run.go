@@ -61,13 +61,7 @@ func (f *runFlags) run(cmd *cobra.Command, model string) (err error) {
 	if err != nil {
 		return err
 	}
-	display := newProgress()
-	defer display.close()
-	opts, err := f.session.options(display)
-	if err != nil {
-		return err
-	}
-	s, err := session.Open(ctx, model, opts)
+	s, err := session.Open(ctx, model, &f.session.opts)
 	if err != nil {
 		return err
 	}
@@ -89,22 +83,18 @@ func (f *runFlags) run(cmd *cobra.Command, model string) (err error) {
 	if err != nil {
 		return err
 	}
-	display.close()
-
-	var paths map[string]string
-	if f.dir != "" {
-		paths, err = saveOutputs(ctx, guard, f.dir, s.Outputs(), results)
-		if err != nil {
-			return err
-		}
+	paths, err := saveOutputs(ctx, guard, f.dir, s.Outputs(), results)
+	if err != nil {
+		return err
 	}
+
 	var p page
 	for _, out := range s.Outputs() {
+		about := results[out.Name].String()
 		if f.dir != "" {
-			p.linef("%s: %s, in %s", out.Name, results[out.Name], paths[out.Name])
-		} else {
-			p.linef("%s: %s", out.Name, results[out.Name])
+			about += ", in " + paths[out.Name]
 		}
+		p.linef("%s: %s", out.Name, about)
 		p.linef("  %s", summarize(results[out.Name]))
 	}
 	report := s.Report()
@@ -113,7 +103,7 @@ func (f *runFlags) run(cmd *cobra.Command, model string) (err error) {
 		p.row()
 		p.paragraph("", report.String())
 	}
-	return p.print(cmd.OutOrStdout())
+	return p.print()
 }
 
 // prepareDir makes the output folder and, for an ONNX model, checks its files before a long build.

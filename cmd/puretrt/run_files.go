@@ -11,8 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/outputs"
 	"github.com/puretrt/puretrt/internal/files"
@@ -23,27 +21,19 @@ import (
 // maxStem leaves room, within the usual 255 bytes, for an extension and a suffix.
 const maxStem = 180
 
-var deviceName = regexp.MustCompile(`(?i)^(con|prn|aux|nul|com\d|lpt\d)($|\.)`)
+var (
+	unsafeInName = regexp.MustCompile(`[^\pL\p{Nd}_.-]`)
+	deviceName   = regexp.MustCompile(`(?i)^(con|prn|aux|nul|com\d|lpt\d)($|\.)`)
+)
+
+func percentEncode(s string) string { return "%" + strings.ReplaceAll(fmt.Sprintf("% X", s), " ", "%") }
 
 // fileStem turns a tensor's name into a file name that is safe everywhere, and differs for different names.
 func fileStem(name string) string {
-	var b strings.Builder
-	for i := 0; i < len(name); {
-		r, n := utf8.DecodeRuneInString(name[i:])
-		safe := unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_-.", r)
-		if i == 0 && (r == '.' || r == '-' || deviceName.MatchString(name)) {
-			safe = false
-		}
-		for _, c := range []byte(name[i : i+n]) {
-			if safe {
-				b.WriteByte(c)
-			} else {
-				fmt.Fprintf(&b, "%%%02X", c)
-			}
-		}
-		i += n
+	stem := unsafeInName.ReplaceAllStringFunc(name, percentEncode)
+	if name != "" && (name[0] == '.' || name[0] == '-' || deviceName.MatchString(name)) {
+		stem = percentEncode(name[:1]) + stem[1:]
 	}
-	stem := b.String()
 	if stem == "" || len(stem) > maxStem {
 		sum := sha256.Sum256([]byte(name))
 		stem = fmt.Sprintf("%s~%x", strings.ToValidUTF8(stem[:min(len(stem), maxStem-17)], ""), sum[:8])
@@ -59,7 +49,7 @@ func outputExt(dt tensor.DataType) string {
 	return ".npy"
 }
 
-// saveOutputs writes a file for each output, and returns the paths by name.
+// saveOutputs writes a file for each output, unless dir is empty, and returns the paths by name.
 func saveOutputs(ctx context.Context, guard *outputs.Guard, dir string, infos []tensor.Info, tensors tensor.Map) (map[string]string, error) {
 	paths := map[string]string{}
 	var written []os.FileInfo
@@ -71,7 +61,7 @@ func saveOutputs(ctx context.Context, guard *outputs.Guard, dir string, infos []
 	return paths, uninterrupted(ctx, func() error {
 		for _, out := range infos {
 			name, t := out.Name, tensors[out.Name]
-			if paths[name] != "" {
+			if dir == "" || paths[name] != "" {
 				continue
 			}
 			ext, contents := outputExt(t.DataType()), io.WriterTo(writerFunc(func(w io.Writer) error { return npy.Write(w, t) }))

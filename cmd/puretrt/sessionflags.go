@@ -36,6 +36,7 @@ var keyFlags = []struct{ flag, key, usage string }{
 var profileKeys = []string{"trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes"}
 
 // sessionFlags are the flags that make a session's options. They apply in order, so the last one wins.
+// opts is complete when the command starts to run.
 type sessionFlags struct {
 	opts        session.Options
 	given       map[string]bool
@@ -47,6 +48,7 @@ type sessionFlags struct {
 
 func (f *sessionFlags) register(cmd *cobra.Command) {
 	f.given, f.opts.BuildInChild = map[string]bool{}, true
+	cmd.PreRunE = func(*cobra.Command, []string) error { return f.complete() }
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Func("set", "set an option as `KEY=VALUE` (repeatable); see 'puretrt help keys'", func(text string) error {
@@ -90,17 +92,16 @@ func (f *sessionFlags) setShapes(value string) error {
 	return nil
 }
 
-// options returns the options, with their progress and log going to display.
-func (f *sessionFlags) options(display *progress) (*session.Options, error) {
-	opts := f.opts
+// complete reads the calibration table, and sends the session's progress and log to the display.
+func (f *sessionFlags) complete() (err error) {
+	opts := &f.opts
 	if opts.BuildInBackground && !f.needsNoEngines {
 		opts.Fallback, opts.BuildInBackground = true, false
 	}
 	if f.calibration != "" {
-		var err error
 		opts.Build.Calibration, _, err = session.ReadCalibrationTable(f.calibration)
 		if err != nil {
-			return nil, fmt.Errorf("--calibration: %w", err)
+			return fmt.Errorf("--calibration: %w", err)
 		}
 	}
 	level := slog.LevelWarn - slog.Level(4*f.verbose)
@@ -112,12 +113,11 @@ func (f *sessionFlags) options(display *progress) (*session.Options, error) {
 	opts.Progress = func(e builder.ProgressEvent) {
 		if e.Done {
 			display.finish(e.Phase)
-			return
+		} else {
+			display.update(e.Phase, e.Parent, int64(e.Step), int64(e.Steps), false)
 		}
-		display.start(e.Phase, e.Parent, int64(e.Steps), false)
-		display.advance(e.Phase, int64(e.Step), int64(e.Steps))
 	}
-	return &opts, nil
+	return nil
 }
 
 // detailedLog reports whether the session will log its builds in detail, which the log's level must let through.
@@ -146,7 +146,5 @@ func newKeysHelp() *cobra.Command {
 	for _, key := range session.Keys() {
 		p.row("  "+key.Name, key.Help)
 	}
-	var text strings.Builder
-	_ = p.print(&text)
-	return &cobra.Command{Use: "keys", Short: "The keys of --set", Long: text.String()}
+	return &cobra.Command{Use: "keys", Short: "The keys of --set", Long: p.String()}
 }

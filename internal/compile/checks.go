@@ -51,6 +51,7 @@ func largestShapes(inputs program.Signature, profiles []trt.Profile) map[string]
 // programChecks leaves out the limits of TensorRT for the nodes that do not run there.
 func (c *Compiler) programChecks(p *program.Program) []program.Check {
 	onFallback := map[string]bool{}
+	hasEngine := slices.ContainsFunc(p.Steps, func(s program.Step) bool { return s.Backend != program.Fallback })
 	for _, s := range p.Steps {
 		if s.Backend == program.Fallback {
 			for n := range s.Model.GetGraph().AllNodes() {
@@ -59,7 +60,7 @@ func (c *Compiler) programChecks(p *program.Program) []program.Check {
 		}
 	}
 	c.checks = distinct(slices.DeleteFunc(c.checks, func(check program.Check) bool {
-		return check.Kind == program.CheckLimit && onFallback[check.Node]
+		return check.Kind == program.CheckLimit && onFallback[check.Node] || check.Kind == program.CheckFloats && !hasEngine
 	}))
 	return c.checks
 }
@@ -68,7 +69,7 @@ func (c *Compiler) programChecks(p *program.Program) []program.Check {
 func distinct(checks []program.Check) []program.Check {
 	seen := map[string]bool{}
 	return slices.DeleteFunc(checks, func(c program.Check) bool {
-		key := fmt.Sprint(c.Kind, c.Low, c.High, c.Size)
+		key := fmt.Sprint(c.Kind, c.Low, c.High, c.Size, c.Inputs)
 		repeated := seen[key]
 		seen[key] = true
 		return repeated

@@ -168,11 +168,16 @@ func (c *Compiler) takeModel(source *Source) error {
 	if err := c.checkOptions(source.Model); err != nil {
 		return err
 	}
+	floatChecks, err := lower.FloatChecks(source.Model, c.lowerTarget())
+	if err != nil {
+		return err
+	}
 	model, lowered, err := lower.Model(source.Model, c.lowerTarget())
 	if err != nil {
 		return err
 	}
 	model = c.guard(model, lowered)
+	c.checks = append(c.checks, floatChecks...)
 	c.mu.Lock()
 	c.model, c.lowered, c.needsFloat32 = model, lowered, model.RequiresFloat32()
 	c.mu.Unlock()
@@ -184,6 +189,7 @@ func (c *Compiler) lowerTarget() lower.Target {
 	t := lower.Target{
 		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps, ReducedPrecision: c.lowersPrecision(),
 		DLAUint8: c.options.Parse.DLAAsymmetricQuantization, Float64AsFloat32: c.options.AllowFloat64, FallbackOnGPU: c.options.FallbackOnGPU,
+		CalibratedInt8: c.options.Config.INT8,
 	}
 	for _, plugin := range c.plugins() {
 		t.Plugins = append(t.Plugins, plugin.Name)
@@ -218,12 +224,9 @@ var backends = map[partition.Backend]program.Backend{
 func newProgram(m *onnx.Model, parts []partition.Part) *program.Program {
 	p := &program.Program{Inputs: m.Inputs(), Outputs: m.Outputs(), AxisNames: axisNames(m)}
 	for i, part := range parts {
-		s := program.Step{Name: "the model", Backend: backends[part.Backend], Inputs: part.Model.Inputs(), Outputs: part.Model.Outputs(), Model: part.Model}
+		s := program.Step{Name: "the model", Backend: backends[part.Backend], Inputs: part.Model.Inputs(), Outputs: part.Model.Outputs(), Model: part.Model, Nodes: part.Nodes}
 		if len(parts) > 1 {
 			s.Name = fmt.Sprintf("partition %d", i)
-		}
-		for _, n := range part.Nodes {
-			s.Nodes = append(s.Nodes, program.Node(n))
 		}
 		if s.Backend == program.TensorRT {
 			s.EqualAxes = equalAxes(part.Model)

@@ -150,13 +150,11 @@ func (c *Compiler) parseOptions(m *onnx.Model) *builder.ParseOptions {
 }
 
 func usesHalf(m *onnx.Model) bool {
-	for n := range m.GetGraph().AllNodes() {
-		if n.Op() == "Cast" && n.AttrInt("to", 0) == int64(tensor.TypeFloat16) {
-			return true
-		}
-	}
 	half := func(info tensor.Info) bool { return info.DataType == tensor.TypeFloat16 }
-	return slices.ContainsFunc(m.Inputs(), half) || slices.ContainsFunc(m.AllTensors(), func(t *onnx.TensorProto) bool { return half(t.Info()) })
+	return m.GetGraph().HasNode(func(n *onnx.NodeProto) bool {
+		return n.Op() == "Cast" && n.AttrInt("to", 0) == int64(tensor.TypeFloat16)
+	}) ||
+		slices.ContainsFunc(m.Inputs(), half) || slices.ContainsFunc(m.AllTensors(), func(t *onnx.TensorProto) bool { return half(t.Info()) })
 }
 
 // config returns the builder's configuration for what the parser got, but for profiles and the timing cache.

@@ -96,13 +96,13 @@ func (b inliningBuilder) prepare(m *onnx.Model, o *builder.ParseOptions) (_ *onn
 		return nil, nil, nil, err
 	}
 	remove = func() { _ = os.RemoveAll(options.Dir) }
-	weights := &weightsWriter{model: m.Clone(), location: "weights"}
-	if err := files.Write(filepath.Join(options.Dir, weights.location), weights); err != nil {
+	m = m.Clone()
+	if err := (&onnx.WeightsFile{Model: m}).Save(filepath.Join(options.Dir, "weights")); err != nil {
 		remove()
 		return nil, nil, nil, fmt.Errorf("the parser takes weights of over 2 GiB only from a file: %w", err)
 	}
-	weights.model.Dir, weights.model.Files = options.Dir, nil
-	return weights.model, &options, remove, nil
+	m.Dir, m.Files = options.Dir, nil
+	return m, &options, remove, nil
 }
 
 func (b inliningBuilder) Supports(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (builder.Support, error) {

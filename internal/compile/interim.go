@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/puretrt/puretrt/abi"
+	"github.com/puretrt/puretrt/internal/compile/lower"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/program"
 )
@@ -16,7 +18,10 @@ func Interim(m *onnx.Model, onGPU bool) (*program.Program, error) {
 		return nil, err
 	}
 	p.Steps[0].EqualAxes = equalAxes(m)
-	return p, nil
+	// TensorRT is not loaded yet, so these are the checks of line 8, which has the most.
+	floats, err := lower.FloatChecks(m, lower.Target{Has: func(abi.Feature) bool { return false }})
+	p.Checks = append(p.Checks, floats...)
+	return p, err
 }
 
 func (c *Compiler) beforeBuild(ctx context.Context) error {

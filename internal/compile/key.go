@@ -92,25 +92,11 @@ func (c *Compiler) modelKey(lowering string) *cache.KeyBuilder {
 		k.AddDigest("plugin libraries", sum)
 	}
 	for _, plugin := range native.GoPlugins() {
-		if hasOperator(c.source.Model, plugin.Name) {
+		if c.source.Model.HasNode(func(n *onnx.NodeProto) bool { return n.GetOpType() == plugin.Name }) {
 			k.Add("plugins written in Go", plugin.Signature)
 		}
 	}
 	return k
-}
-
-// hasOperator reports whether a node of the graph or of a function has the operator type, in any domain.
-func hasOperator(m *onnx.Model, opType string) bool {
-	all := &onnx.GraphProto{Node: slices.Clone(m.GetGraph().GetNode())}
-	for _, f := range m.GetFunctions() {
-		all.Node = append(all.Node, f.GetNode()...)
-	}
-	for n := range all.AllNodes() {
-		if n.GetOpType() == opType {
-			return true
-		}
-	}
-	return false
 }
 
 // hardware is the compute capability that is built for, as in file names.

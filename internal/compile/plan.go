@@ -86,7 +86,7 @@ func (c *Compiler) findOrBuild(ctx context.Context, s *step, shapes program.Shap
 	if err != nil {
 		return err
 	}
-	err = writer.Put(bytes.NewReader(plan), data)
+	err = writer.Put(plan, data)
 	switch {
 	case errors.Is(err, cache.ErrNoEncrypt):
 		c.log.Warn("%v", err)

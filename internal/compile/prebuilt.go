@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/internal/compile/partition"
+	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/epcontext"
 	"github.com/puretrt/puretrt/internal/program"
@@ -174,16 +175,18 @@ func (c *Compiler) readOriginal(e *epcontext.Engine) (source *Source, err error)
 		}
 		return source, source.parse("", o.ExternalData)
 	}
-	// This finds the file without leaving the folder.
-	m, err := e.RefitModel(o.Dir)
+	path, err := e.ModelPath(o.Dir)
 	if err != nil {
 		return nil, err
 	}
-	source, err = FileSource(m.Path)
+	source, err = FileSource(path)
 	if err != nil {
 		return nil, err
 	}
-	return source, source.Read(o.Dir, o.ExternalData)
+	if source.IsPlan() {
+		return nil, source.WithPath(source.info.Require(files.ONNX))
+	}
+	return source, source.WithPath(source.Read(o.Dir, o.ExternalData))
 }
 
 // extractStep returns the nodes of the original model that lie between a step's inputs and outputs.

@@ -122,12 +122,6 @@ func (s *Source) parse(base string, external []byte) (err error) {
 	} else if s.FS == nil {
 		dir = filepath.Dir(s.Path)
 	}
-	if dir != "" {
-		dir, err = filepath.Abs(dir)
-		if err != nil {
-			return err
-		}
-	}
 	s.Model, err = onnx.Parse(data, dir)
 	if err != nil {
 		return err

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
-	"io"
-	"path/filepath"
-	"slices"
 
 	"github.com/puretrt/puretrt/internal/compile/cache"
 	"github.com/puretrt/puretrt/internal/files"
@@ -15,16 +12,12 @@ import (
 
 // This file deals with external weights: tensors that a model keeps in other files.
 
-func externalTensors(m *onnx.Model) []*onnx.TensorProto {
-	return slices.DeleteFunc(m.AllTensors(), func(t *onnx.TensorProto) bool { return !t.IsExternal() })
-}
-
 // useExternalData puts into a model the content of its one external file.
 func useExternalData(m *onnx.Model, data []byte) error {
 	if locations := m.ExternalFiles(); len(locations) != 1 {
 		return fmt.Errorf("it stands for one file, and the model has external weights in %d", len(locations))
 	}
-	for _, t := range externalTensors(m) {
+	for _, t := range m.ExternalTensors() {
 		e, err := t.External()
 		if err != nil {
 			return err
@@ -83,7 +76,7 @@ func (c *Compiler) HoldWeights() error {
 		return nil
 	}
 	size := c.source.Size()
-	for _, t := range externalTensors(c.model) {
+	for _, t := range c.model.ExternalTensors() {
 		e, err := t.External()
 		if err != nil {
 			return err
@@ -100,7 +93,7 @@ func (c *Compiler) HoldWeights() error {
 		models = append(models, s.Model)
 	}
 	for _, m := range models {
-		for _, t := range externalTensors(m) {
+		for _, t := range m.ExternalTensors() {
 			if _, ok := contents[t]; ok {
 				continue
 			}
@@ -124,37 +117,14 @@ func (c *Compiler) HoldWeights() error {
 // saveModel writes a model that loads by itself: its external weights are copied to a file beside it.
 func saveModel(m *onnx.Model, path string) error {
 	if len(m.ExternalFiles()) > 0 {
-		weights := &weightsWriter{model: m.Clone(), location: filepath.Base(path) + ".data"}
-		if err := files.Write(path+".data", weights); err != nil {
+		m = m.Clone()
+		if err := (&onnx.WeightsFile{Model: m}).Save(path + ".data"); err != nil {
 			return err
 		}
-		m = weights.model
 	}
 	data, err := m.Marshal()
 	if err != nil {
 		return err
 	}
 	return files.Write(path, bytes.NewReader(data))
-}
-
-// weightsWriter writes a model's external tensors one after another, and points them at their new places.
-type weightsWriter struct {
-	model    *onnx.Model
-	location string
-}
-
-func (e *weightsWriter) WriteTo(w io.Writer) (written int64, err error) {
-	for _, t := range externalTensors(e.model) {
-		data, err := e.model.Tensor(t)
-		if err != nil {
-			return written, err
-		}
-		n, err := w.Write(data.Bytes())
-		t.SetExternal(onnx.External{Location: e.location, Offset: written, Length: int64(n)})
-		written += int64(n)
-		if err != nil {
-			return written, err
-		}
-	}
-	return written, nil
 }

@@ -22,7 +22,11 @@ func LowerWhole(m *onnx.Model, target lower.Target) (*Whole, error) {
 		return nil, err
 	}
 	lower.Repair(m)
-	m, _, err := lower.Model(m, target)
+	floatChecks, err := lower.FloatChecks(m, target)
+	if err != nil {
+		return nil, err
+	}
+	m, _, err = lower.Model(m, target)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +36,8 @@ func LowerWhole(m *onnx.Model, target lower.Target) (*Whole, error) {
 	for _, refused := range lower.Refusals(m, target) {
 		w.Refused = append(w.Refused, m.GetGraph().GetNode()[refused.Index].Describe()+": "+refused.Reason)
 	}
-	if len(guarded.Checks) > 0 {
-		w.Name, err = program.NameWithChecks(m.Inputs(), distinct(guarded.Checks))
+	if checks := append(distinct(guarded.Checks), floatChecks...); len(checks) > 0 {
+		w.Name, err = program.NameWithChecks(m.Inputs(), checks)
 	}
 	return w, err
 }

@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 // checks are a program's run-time checks: those that the host evaluates before a run, and the flags that steps give.
 type checks struct {
 	onHost []program.Check
+	floats []floatCheck
 	// shapesRead and valuesRead are the positions of the inputs whose shapes, and whose elements too, onHost reads.
 	shapesRead, valuesRead []int
 	// canRerun says that a run beyond TensorRT's limits is given to the fallback.
@@ -36,6 +38,7 @@ type checking struct {
 	downloaded tensor.Tensor
 	// beyondLimits says that every step of the latest run is the fallback's.
 	beyondLimits bool
+	scanning
 }
 
 // limitError is the failure of a run that has a result in ONNX, which TensorRT cannot compute.
@@ -44,8 +47,12 @@ type limitError struct{ error }
 func (e limitError) Unwrap() error { return e.error }
 
 func (x *Executor) newChecks(p *program.Program) checks {
-	c := checks{onHost: p.Checks, opened: new(sync.Once)}
+	c := checks{opened: new(sync.Once)}
+	c.onHost = slices.DeleteFunc(slices.Clone(p.Checks), func(check program.Check) bool { return check.Kind == program.CheckFloats })
 	for i := range p.Inputs {
+		if k := slices.IndexFunc(p.Checks, func(check program.Check) bool { return slices.Contains(check.Inputs, i) }); k >= 0 {
+			c.floats = append(c.floats, floatCheck{&p.Checks[k], p.Inputs[i], i})
+		}
 		reads := func(fact func(onnx.Formula) bool) bool {
 			return slices.ContainsFunc(p.Checks, func(check program.Check) bool {
 				return check.Uses(func(f onnx.Formula) bool { return f.Input == i && fact(f) })
@@ -86,22 +93,26 @@ func (c *Call) run(ctx context.Context, in, out tensor.Map) error {
 		}
 		return in[name].Bytes(), nil
 	})
+	err = cmp.Or(c.beginScan(ctx, in), err)
 	if err == nil {
 		err = c.runSteps(ctx, in, out)
 	}
-	if err != nil {
-		err = c.rerun(ctx, in, out, err)
+	if err := cmp.Or(c.endScan(), err); err != nil {
+		return c.rerun(ctx, in, out, err)
 	}
-	return err
+	return nil
 }
 
 // runChecked is [Call.run] for inputs that lie in the memory of the call's context.
 func (c *Call) runChecked(ctx context.Context) error {
 	x := c.x
 	err := c.checkOnHost(func(i int) tensor.Shape { return c.shapes[i] }, func(i int) ([]byte, error) { return c.memory[i], nil })
+	err = cmp.Or(c.beginScan(ctx, nil), err)
 	if err == nil {
+		c.scanDuring(c.context)
 		err = c.runInPlace(ctx)
 	}
+	err = cmp.Or(c.endScan(), err)
 	if err == nil {
 		return nil
 	}
@@ -209,7 +220,7 @@ func (c *Call) rerun(ctx context.Context, in, out tensor.Map, failure error) err
 	}
 	for _, s := range x.steps {
 		if !s.onFallback() {
-			s.countFallbackRun()
+			s.fallbackRuns.Add(1)
 		}
 	}
 	c.beyondLimits = true

@@ -56,7 +56,7 @@ func (b *boundContext) runOn(ctx context.Context, in, out tensor.Map) error {
 		return err
 	}
 	e := b.engine
-	defer b.forgetDeviceTensors()
+	defer clear(b.onDevice)
 	inputs := e.inputs[b.Profile()]
 	for i := range inputs {
 		if err := b.takeInput(&inputs[i], in[inputs[i].Name]); err != nil {
@@ -66,7 +66,7 @@ func (b *boundContext) runOn(ctx context.Context, in, out tensor.Map) error {
 	for i := range e.outputs {
 		output := &e.outputs[i]
 		if d := program.DeviceTensor(out[output.Name]); d != nil && e.givesDirectly(output) {
-			b.useDeviceTensor(output.Name, d)
+			b.onDevice[output.Name] = d
 		}
 	}
 	if err := b.run(ctx); err != nil {
@@ -80,22 +80,13 @@ func (b *boundContext) runOn(ctx context.Context, in, out tensor.Map) error {
 	return nil
 }
 
-func (b *boundContext) useDeviceTensor(name string, t *cuda.Tensor) {
-	if b.onDevice == nil {
-		b.onDevice = map[string]*cuda.Tensor{}
-	}
-	b.onDevice[name] = t
-}
-
-func (b *boundContext) forgetDeviceTensors() { clear(b.onDevice) }
-
 func (b *boundContext) takeInput(input *trt.TensorBinding, t tensor.Tensor) (err error) {
 	d := program.DeviceTensor(t)
 	switch {
 	case d == nil:
 		return b.write(input.Info, t)
 	case b.engine.bindsDirectly(input, d.DataType()):
-		b.useDeviceTensor(input.Name, d)
+		b.onDevice[input.Name] = d
 		return nil
 	}
 	b.viaHost, err = download(input.Name, d, b.viaHost)

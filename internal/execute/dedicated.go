@@ -69,7 +69,7 @@ func (l *lane) selectDedicated(cs *contexts) *boundContext {
 	hash := l.key.hash()
 	d := cs.byHash[hash]
 	switch {
-	case l.call != nil && l.call.warmUp:
+	case l.call.warmUp:
 		return l.warmUpContext(cs, hash)
 	case d == nil:
 		// Shapes that only repeat one after another replay a graph on the general context.

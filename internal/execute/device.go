@@ -125,16 +125,14 @@ func download(name string, from *cuda.Tensor, into tensor.Tensor) (tensor.Tensor
 func (c *Call) store(out tensor.Map, name string, t tensor.Tensor) (err error) {
 	from, to := program.DeviceTensor(t), program.DeviceTensor(out[name])
 	switch {
-	case from == nil && to == nil:
-		copyInto(out, name, t)
-	case from == nil:
-		err = program.CopyError(name, to.Upload(t))
 	case to == nil:
-		out[name], err = download(name, from, out[name])
+		err = copyToHost(out, name, t)
+	case from == nil:
+		err = to.Upload(t)
 	case from != to:
-		err = program.CopyError(name, c.copyOnDevice(to, from))
+		err = c.copyOnDevice(to, from)
 	}
-	return err
+	return program.CopyError(name, err)
 }
 
 // copyOnDevice makes to a copy of from, one of which is the call's own.
@@ -251,10 +249,10 @@ func (c *Call) closeTensors() (err error) {
 	if c == nil {
 		return nil
 	}
-	err = c.copyStream.Close()
+	err = errors.Join(c.copyStream.Close(), c.scanner.close())
 	for _, t := range c.owned {
 		err = errors.Join(err, t.Close())
 	}
-	c.owned, c.copyStream = nil, nil
+	c.owned, c.copyStream, c.scanner = nil, nil, nil
 	return err
 }

@@ -233,8 +233,8 @@ func (x *Executor) Run(ctx context.Context, in, out tensor.Map) error {
 	return x.current().run(ctx, in, out, nil)
 }
 
-// run is Run, for a state that grows or for nil.
-func (x *Executor) run(ctx context.Context, in, out tensor.Map, growing *State) error {
+// run is Run, for a state or for nil.
+func (x *Executor) run(ctx context.Context, in, out tensor.Map, state *State) error {
 	if !x.lanes.enter() {
 		return errClosed
 	}
@@ -252,7 +252,7 @@ func (x *Executor) run(ctx context.Context, in, out tensor.Map, growing *State) 
 	if err != nil {
 		return err
 	}
-	c.growing = growing
+	c.state = state
 	defer c.returnLane()
 	if err := c.checkDeviceOutputs(out); err != nil {
 		return err

@@ -16,7 +16,7 @@ func profileBounds(inputs program.Signature, profiles []trt.Profile) *engine {
 	e := &engine{inputs: make([][]trt.TensorBinding, len(profiles))}
 	for _, in := range inputs {
 		// Only the parser knows a shape tensor. It is the one input of a fixed shape that has a use for a range.
-		isShapeTensor := mayBeShapeTensor(in) && slices.ContainsFunc(profiles, func(p trt.Profile) bool {
+		isShapeTensor := MayBeShapeTensor(in) && slices.ContainsFunc(profiles, func(p trt.Profile) bool {
 			return !slices.Equal(p[in.Name].Min, in.Shape) || !slices.Equal(p[in.Name].Max, in.Shape)
 		})
 		count := len(in.Shape)
@@ -43,23 +43,19 @@ func profileBounds(inputs program.Signature, profiles []trt.Profile) *engine {
 	return e
 }
 
-func mayBeShapeTensor(in tensor.Info) bool {
+// MayBeShapeTensor reports whether an input has the type and shape of a shape tensor.
+func MayBeShapeTensor(in tensor.Info) bool {
 	return (in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64) && len(in.Shape) <= 1 && in.Shape.Len() >= 0
 }
 
 // checkRun checks the named axes and the profiles of a run whose ranks have been checked.
-func (h *Handover) checkRun(in tensor.Map) (err error) {
+func (h *Handover) checkRun(in tensor.Map) error {
 	values := tensor.Map{}
 	for name, t := range in {
-		if !h.profiles.takesShapeTensor(name) {
-			continue
-		}
-		values[name] = t
-		if d := program.DeviceTensor(t); d != nil {
-			values[name], err = download(name, d, tensor.Tensor{})
-		}
-		if err != nil {
-			return err
+		if h.profiles.takesShapeTensor(name) {
+			if err := copyToHost(values, name, t); err != nil {
+				return program.CopyError(name, err)
+			}
 		}
 	}
 	return h.checkShapes(func(name string) tensor.Shape { return in[name].Shape() }, values)

@@ -87,35 +87,22 @@ func (l *lane) selectContext(step int, e *engine, shapeOf func(name string) tens
 	if err != nil {
 		return nil, err
 	}
-	if e.dynamic && l.graphs != trt.GraphsOff {
+	if state := l.call.state; state != nil && state.growing() != nil {
+		// A growing cache has each shape once, and other addresses for each state, so a dedicated context would be wasted.
+		l.lookAhead(cs)
+	} else if e.dynamic && l.graphs != trt.GraphsOff {
 		if b := l.selectDedicated(cs); b != nil {
 			return b, nil
 		}
 	}
-	return l.selectGeneral(cs)
-}
-
-// generalContext is selectContext for a run of a growing cache, which no graph of earlier shapes could serve.
-func (l *lane) generalContext(step int, e *engine, shapeOf func(name string) tensor.Shape, in tensor.Map) (_ *boundContext, err error) {
-	l.key, err = e.appendKey(l.key[:0], shapeOf, in)
-	if err != nil {
-		return nil, err
-	}
-	cs := l.use(step, e)
-	l.lookAhead(cs)
-	return l.selectGeneral(cs)
-}
-
-// selectGeneral returns the general context that takes the lane's key, with those shapes set.
-func (l *lane) selectGeneral(cs *contexts) (*boundContext, error) {
 	if b := cs.generalAt(l.key); b != nil {
 		return b, nil
 	}
-	profile, err := cs.engine.findProfile(l.key)
+	profile, err := e.findProfile(l.key)
 	if err != nil {
 		return nil, err
 	}
-	b, err := l.general(cs, profile)
+	b, err = l.general(cs, profile)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +156,7 @@ func (l *lane) newContext(cs *contexts, profile int) (_ *boundContext, err error
 
 // bindContext makes a context with its bindings. It changes nothing in the lane, so any goroutine may call it.
 func (l *lane) bindContext(e *engine, profile int, scratch *cuda.Memory) (_ *boundContext, err error) {
-	b := &boundContext{engine: e, capturesItself: l.graphs != trt.GraphsOff && e.Library().Has(abi.FeatureOwnGraphs)}
+	b := &boundContext{engine: e, onDevice: map[string]*cuda.Tensor{}, capturesItself: l.graphs != trt.GraphsOff && e.Library().Has(abi.FeatureOwnGraphs)}
 	b.context, err = e.NewExecutionContext(&trt.ContextOptions{Graphs: l.graphs, UserMemory: scratch != nil, RuntimeCache: e.runtimeCache})
 	if err != nil {
 		return nil, err

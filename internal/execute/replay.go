@@ -45,8 +45,15 @@ func (x *Executor) replayFixed(ctx context.Context, in, out tensor.Map) (replaye
 	if l.call == nil || len(general) == 0 || general[0] == nil {
 		return false, nil
 	}
-	l.call.separate(out)
-	return general[0].replay(ctx, in, out)
+	c := l.call
+	c.separate(out)
+	// A replay takes no device tensor, and calls scanHost itself.
+	c.state = nil
+	c.unscanned, c.scanned = c.floatChecks(ctx), in
+	c.scanDuring(general[0])
+	replayed, err = general[0].replay(ctx, in, out)
+	c.unscanned, c.scanned = nil, nil
+	return replayed, err
 }
 
 // isFixedEngine reports whether the step is an engine that is never replaced, with so many inputs, all of fixed shapes.

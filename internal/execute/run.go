@@ -28,8 +28,7 @@ type Call struct {
 	passThrough tensor.Map
 	extents     []extent
 
-	// growing is the state that the run advances, if that changes the shapes from run to run.
-	growing *State
+	state *State // that the run advances, or nil
 
 	onDevice
 	checking
@@ -49,7 +48,7 @@ func (x *Executor) newCall(ctx context.Context) (*Call, error) {
 			l.call.downloads = append(l.call.downloads, tensor.Map{})
 		}
 	}
-	l.call.lane, l.call.growing = l, nil
+	l.call.lane, l.call.state = l, nil
 	return l.call, nil
 }
 
@@ -161,14 +160,19 @@ func (c *Call) runSteps(ctx context.Context, in, out tensor.Map) error {
 	return x.checkCaptured()
 }
 
-func copyInto(out tensor.Map, name string, t tensor.Tensor) {
-	if t.DataType() == tensor.TypeString {
+// copyToHost copies t, which may be on the GPU, to Go memory in out[name].
+func copyToHost(out tensor.Map, name string, t tensor.Tensor) (err error) {
+	switch d := program.DeviceTensor(t); {
+	case d != nil:
+		out[name], err = d.DownloadInto(out[name])
+	case t.DataType() == tensor.TypeString:
 		out[name] = tensor.FromBytes(tensor.TypeString, slices.Clone(t.Bytes()), t.Shape()...)
-		return
+	default:
+		to := out[name].Resize(t.DataType(), t.Shape())
+		copy(to.Bytes(), t.Bytes())
+		out[name] = to
 	}
-	to := out[name].Resize(t.DataType(), t.Shape())
-	copy(to.Bytes(), t.Bytes())
-	out[name] = to
+	return err
 }
 
 func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
@@ -178,6 +182,9 @@ func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
 			return err
 		}
 		if s.onFallback() || c.beyondLimits {
+			if err := c.scanHost(); err != nil {
+				return err
+			}
 			c.trace(ctx, s)
 			return c.runOnFallback(ctx, s, in, out)
 		}
@@ -191,9 +198,10 @@ func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
 		var refusal error
 		e := s.engine.Load()
 		if e != nil {
-			b, err := c.contextFor(s, e, shapeOf, readable)
+			b, err := c.lane.selectContext(s.index, e, shapeOf, readable)
 			switch {
 			case err == nil:
+				c.scanDuring(b)
 				return b.runOn(ctx, readable, out)
 			case s.engine.Load() != e:
 				continue // It has just been replaced, and closed.
@@ -202,22 +210,23 @@ func (c *Call) runStep(ctx context.Context, s *step, in, out tensor.Map) error {
 			}
 			refusal = err
 		}
-		if c.x.widensInBackground(ctx, s) {
-			return c.runWhileWidening(ctx, s, e, readable, in, out, refusal)
+		if err := c.scanHost(); err != nil {
+			return err
+		}
+		shapes, err := s.shapesOf(readable)
+		switch {
+		case err != nil:
+			return err
+		case e != nil && shapes.Within(e.widened):
+			return refusal // A wider engine would refuse them too.
+		case c.x.widensInBackground(ctx, s):
+			return c.runWhileWidening(ctx, s, shapes, in, out)
 		}
 		c.yieldLane()
-		if err := c.x.widen(ctx, s, e, readable, refusal); err != nil {
+		if err := c.x.widen(ctx, s, e, shapes); err != nil {
 			return c.runAfterFailedBuild(ctx, s, in, out, err)
 		}
 	}
-}
-
-// contextFor selects the context for a step. A growing cache has each shape once, and other addresses for each state, so a dedicated one would be wasted.
-func (c *Call) contextFor(s *step, e *engine, shapeOf func(name string) tensor.Shape, in tensor.Map) (*boundContext, error) {
-	if c.growing != nil {
-		return c.lane.generalContext(s.index, e, shapeOf, in)
-	}
-	return c.lane.selectContext(s.index, e, shapeOf, in)
 }
 
 // runAfterFailedBuild runs on the fallback, if that is on, a step whose engine could not be built for in.
@@ -242,7 +251,7 @@ func (c *Call) runAfterFailedBuild(ctx context.Context, s *step, in, out tensor.
 		x.moveToFallback(x.buildContext, s, failure)
 		return x.changed()
 	}
-	s.countFallbackRun()
+	s.fallbackRuns.Add(1)
 	x.options.Log.Warn("%s runs %s, on ONNX Runtime, for the shapes that TensorRT fails to build", s.Name, x.options.ORT.Place())
 	return nil
 }

@@ -57,7 +57,7 @@ func (s *samples) copyIfNew(inputs program.Signature, in tensor.Map) *sample {
 		for axis, n := range t.Shape() {
 			one.numbers[position{info.Name, false, axis}] = n
 		}
-		if mayBeShapeTensor(info) && t.Shape().Len() <= 8 {
+		if MayBeShapeTensor(info) && t.Shape().Len() <= 8 {
 			values, _ := appendValues(nil, info.Name, t) // A device tensor gives none.
 			for i, n := range values {
 				one.numbers[position{info.Name, true, i}] = n
@@ -72,16 +72,9 @@ func (s *samples) copyIfNew(inputs program.Signature, in tensor.Map) *sample {
 		return nil
 	}
 	for name, t := range in {
-		d := program.DeviceTensor(t)
-		if d == nil {
-			copyInto(one.inputs, name, t)
-			continue
-		}
-		copied, err := d.Download()
-		if err != nil {
+		if copyToHost(one.inputs, name, t) != nil {
 			return nil // The run reports it.
 		}
-		one.inputs[name] = copied
 	}
 	return one
 }

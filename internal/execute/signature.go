@@ -4,27 +4,29 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 )
 
 // checkSignature compares an engine's inputs and outputs with those that its model declares.
 // An engine may lack inputs, since the parser can drop the unused ones.
-func checkSignature(declaredIn, declaredOut, engineIn, engineOut []tensor.Info) error {
+func checkSignature(declaredIn, declaredOut, engineIn, engineOut program.Signature) error {
 	static := !slices.ContainsFunc(declaredIn, func(in tensor.Info) bool { return in.Shape == nil || in.Shape.Len() < 0 })
 	for _, got := range engineIn {
-		want, ok := find(declaredIn, got.Name)
-		if !ok {
+		i := declaredIn.Index(got.Name)
+		if i < 0 {
 			return fmt.Errorf("the engine needs an input %q, which the model does not have", got.Name)
 		}
-		if !convertible(want.DataType, got.DataType) {
+		if want := declaredIn[i]; !convertible(want.DataType, got.DataType) {
 			return fmt.Errorf("input %q is %s in the model and %s in the engine", got.Name, want.DataType, got.DataType)
 		}
 	}
 	for _, want := range declaredOut {
-		got, ok := find(engineOut, want.Name)
-		switch {
-		case !ok:
+		i := engineOut.Index(want.Name)
+		if i < 0 {
 			return fmt.Errorf("the engine lacks the output %q", want.Name)
+		}
+		switch got := engineOut[i]; {
 		case !convertible(want.DataType, got.DataType):
 			return fmt.Errorf("output %q is %s in the model and %s in the engine", got.Name, want.DataType, got.DataType)
 		case !sameShape(want.Shape, got.Shape, static):
@@ -32,14 +34,6 @@ func checkSignature(declaredIn, declaredOut, engineIn, engineOut []tensor.Info) 
 		}
 	}
 	return nil
-}
-
-func find(infos []tensor.Info, name string) (tensor.Info, bool) {
-	i := slices.IndexFunc(infos, func(info tensor.Info) bool { return info.Name == name })
-	if i < 0 {
-		return tensor.Info{}, false
-	}
-	return infos[i], true
 }
 
 // typeFamilies group the types between which an engine's tensor is converted to the declared one.

@@ -22,6 +22,7 @@ type State struct {
 
 	mu      sync.Mutex
 	tensors []*stateTensor
+	floats  []floatCheck // reused by floatChecks
 	// empty says that the next run starts the tensors afresh, since their shapes can depend on its inputs.
 	empty, closed bool
 	stream        *cuda.Stream // for zeroing and cutting, from the first time on
@@ -111,19 +112,16 @@ func (s *State) run(ctx context.Context, in, out tensor.Map) error {
 	}
 	maps.Copy(s.in, in)
 	maps.Copy(s.out, out)
-	var growing *State
-	if s.growing() != nil {
-		growing = s
-	}
+	grows := s.growing() != nil
 	for _, t := range s.tensors {
 		s.in[t.Name], s.out[t.output] = t.now, t.next
 		// A growing tensor can be refused after the run, when an update in place could not be taken back.
-		t.inPlace = growing == nil && s.x.updatesInPlace(t)
+		t.inPlace = !grows && s.x.updatesInPlace(t)
 		if t.inPlace {
 			s.out[t.output] = t.now
 		}
 	}
-	if err := s.x.run(ctx, s.in, s.out, growing); err != nil {
+	if err := s.x.run(ctx, s.in, s.out, s); err != nil {
 		return err
 	}
 	for _, t := range s.tensors {
@@ -262,21 +260,16 @@ func (s *State) replace(fill func(*stateTensor) error) (err error) {
 }
 
 // Read returns a copy of the tensors in Go memory, by the names of the inputs.
-func (s *State) Read() (values tensor.Map, err error) {
-	values = tensor.Map{}
-	err = s.locked(func() error {
+func (s *State) Read() (tensor.Map, error) {
+	values := tensor.Map{}
+	err := s.locked(func() error {
 		if s.empty {
 			if err := s.start(nil); err != nil {
 				return err
 			}
 		}
 		for _, t := range s.tensors {
-			if d := program.DeviceTensor(t.now); d == nil {
-				copyInto(values, t.Name, t.now)
-			} else {
-				values[t.Name], err = d.Download()
-			}
-			if err != nil {
+			if err := copyToHost(values, t.Name, t.now); err != nil {
 				return err
 			}
 		}
@@ -302,6 +295,9 @@ func (s *State) Write(values tensor.Map) error {
 		}
 		if len(values) != len(s.tensors) {
 			return fmt.Errorf("%w: the state has %d tensors, and was given %d", trt.ErrInput, len(s.tensors), len(values))
+		}
+		if err := s.x.CheckFloats(values); err != nil {
+			return err
 		}
 		return s.replace(func(t *stateTensor) error { return s.set(t, values[t.Name]) })
 	})

@@ -56,11 +56,12 @@ func substitute(name, from, to string) string {
 }
 
 func (x *Executor) pair(output tensor.Info, name string) (*stateTensor, error) {
-	input, ok := find(x.Inputs, name)
-	switch {
-	case !ok:
+	i := x.Inputs.Index(name)
+	if i < 0 {
 		return nil, fmt.Errorf("the model takes %s", x.Inputs.Names())
-	case output.DataType != input.DataType && output.DataType != tensor.TypeUndefined:
+	}
+	input := x.Inputs[i]
+	if output.DataType != input.DataType && output.DataType != tensor.TypeUndefined {
 		return nil, fmt.Errorf("one is %s and the other %s", output.DataType, input.DataType)
 	}
 	return &stateTensor{Info: input, output: output.Name, axis: -1}, nil

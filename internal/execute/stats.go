@@ -57,9 +57,9 @@ func (s *step) stats() StepStats {
 	defer s.mu.Unlock()
 	stats := StepStats{
 		Inputs: s.Inputs, Outputs: s.Outputs, Widens: s.varying != nil && !s.onFallback(),
-		Widenings: slices.Clone(s.widenings), Refits: s.refits, FallbackRuns: s.fallbackRuns, CPUNodes: s.cpuNodes(),
+		Widenings: slices.Clone(s.widenings), CPUNodes: s.cpuNodes(),
+		Refits: int(s.refits.Load()), FallbackRuns: s.fallbackRuns.Load(), InterimRuns: s.interimRuns.Load(),
 	}
-	stats.InterimRuns = s.interimRuns.Load()
 	if failure := s.buildFailure.Load(); failure != nil {
 		stats.BuildFailure = *failure
 	}

@@ -36,25 +36,17 @@ type step struct {
 	// widening is the zero value unless the step's profiles follow the shapes of runs.
 	widening
 	queue buildQueue
-	// interimRuns counts the runs that the fallback has answered in place of a build that they did not wait for.
-	interimRuns atomic.Int64
+
+	refits, fallbackRuns, interimRuns atomic.Int64 // see [StepStats]
 
 	// mu guards what only the statistics read.
-	mu           sync.Mutex
-	engines      []*engine // every one so far
-	widenings    []string
-	refits       int
-	fallbackRuns int64
+	mu        sync.Mutex
+	engines   []*engine // every one so far
+	widenings []string
 }
 
 func (s *step) onFallback() bool {
 	return s.Backend == program.Fallback || s.buildFailure.Load() != nil
-}
-
-func (s *step) countFallbackRun() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fallbackRuns++
 }
 
 func (x *Executor) loadStep(ctx context.Context, s *step, profiles []trt.Profile) error {
@@ -132,9 +124,7 @@ func (x *Executor) prepareEngine(s *step, loaded *trt.Engine, plan program.Plan)
 		if err := refit(loaded, plan.Weights); err != nil {
 			return nil, fmt.Errorf("putting the weights into a stripped engine: %w", err)
 		}
-		s.mu.Lock()
-		s.refits++
-		s.mu.Unlock()
+		s.refits.Add(1)
 	} else if s.Backend == program.Prebuilt && loaded.LacksWeights() {
 		return nil, errors.New("the plan has no weights: set trt_weight_stripped_engine_enable, and trt_onnx_model_folder_path to the folder of the original model")
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
@@ -22,14 +23,14 @@ type widening struct {
 	varying program.Varying
 	// limits are the user's profiles, where they cover only some of the varying inputs.
 	limits []trt.Profile
-	// building is a lock that a waiter can give up on. It is held during a build, and guards failed.
-	building chan struct{}
+	// building is held during a build, and guards failed.
+	building native.Lock
 	// failed has, by their text, the shapes for which every build has failed.
 	failed map[string]error
 }
 
 func (x *Executor) startWidening(s *step, varying program.Varying, profiles []trt.Profile) {
-	s.widening = widening{varying: varying, building: make(chan struct{}, 1), failed: map[string]error{}}
+	s.widening = widening{varying: varying, building: make(native.Lock, 1), failed: map[string]error{}}
 	for _, profile := range profiles {
 		limit := maps.Clone(profile)
 		maps.DeleteFunc(limit, func(name string, _ trt.Range) bool {
@@ -79,25 +80,16 @@ func (w *widening) checkLimits(in tensor.Map) error {
 	return errOutsideProfiles(strings.Join(ranges, "; "))
 }
 
-// widen replaces old, which is nil before the first build and otherwise has refused in with the error refusal.
-func (x *Executor) widen(ctx context.Context, s *step, old *engine, in tensor.Map, refusal error) error {
-	shapes, err := s.shapesOf(in)
-	switch {
-	case err != nil:
+// widen replaces old, which is nil before the first build, with an engine that takes the shapes.
+func (x *Executor) widen(ctx context.Context, s *step, old *engine, shapes program.Shapes) error {
+	if err := s.building.Acquire(ctx); err != nil {
 		return err
-	case old != nil && shapes.Within(old.widened):
-		return refusal
-	}
-	select {
-	case s.building <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 	// The build outlives a caller who gives up. Otherwise, callers whose deadlines
 	// are shorter than a build would each start one, and none would ever be served.
 	done := make(chan error, 1)
 	x.goBuild(func() {
-		defer func() { <-s.building }()
+		defer s.building.Release()
 		done <- x.rebuild(s, old, shapes)
 	})
 	select {

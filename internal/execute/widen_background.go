@@ -47,15 +47,8 @@ func (x *Executor) widensInBackground(ctx context.Context, s *step) bool {
 	return x.options.Handover != nil && s.fallback.Load() != nil && ctx.Value(warmUpKey{}) == nil
 }
 
-// runWhileWidening runs a step on the fallback and, if that takes the inputs, queues a build for them. The arguments are as for [Executor.widen].
-func (c *Call) runWhileWidening(ctx context.Context, s *step, old *engine, readable, in, out tensor.Map, refusal error) error {
-	shapes, err := s.shapesOf(readable)
-	switch {
-	case err != nil:
-		return err
-	case old != nil && shapes.Within(old.widened):
-		return refusal
-	}
+// runWhileWidening runs a step on the fallback and, if that takes the inputs, queues a build for their shapes.
+func (c *Call) runWhileWidening(ctx context.Context, s *step, shapes program.Shapes, in, out tensor.Map) error {
 	TraceFallback(ctx)
 	if err := c.runOnFallback(ctx, s, in, out); err != nil {
 		return err
@@ -91,7 +84,7 @@ func (x *Executor) buildQueued(s *step) {
 		if x.buildContext.Err() == nil && (old == nil || !shapes.Within(old.widened)) {
 			err = x.rebuild(s, old, shapes)
 		}
-		<-s.building
+		s.building.Release()
 		if err == nil {
 			continue
 		}

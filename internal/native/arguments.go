@@ -27,12 +27,11 @@ type structRoom struct {
 	_ uintptr
 }
 
-// start prepares a call of fn, and reports whether it may be made.
-func (c *Call) start(fn Ptr, returns returnKind) bool {
+// start prepares a call of fn.
+func (c *Call) start(fn Ptr, returns returnKind) {
 	c.frame.fn, c.frame.returns, c.frame.arg = fn, returns, [maxWords]uintptr{}
 	c.register, c.stack, c.floats, c.structs = 0, integerRegisters(returns), 0, 0
 	c.text = c.text[:0]
-	return c.err == nil
 }
 
 // word adds an integer argument, and returns its index in the frame.
@@ -60,9 +59,7 @@ func (c *Call) string(s string) {
 // Path returns a file's path as TensorRT takes it. One that it cannot take fails the operation.
 func (c *Call) Path(path string) string {
 	converted, err := sharedlib.CPath(path)
-	if err != nil {
-		c.Abort(err)
-	}
+	c.Abort(err)
 	return converted
 }
 

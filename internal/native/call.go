@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -59,6 +60,14 @@ func (c *Call) End() {
 	calls.Put(c)
 }
 
+// Do runs a whole operation, and returns its error.
+func (s *Scope) Do(op string, fn func(*Call)) error {
+	c := s.Begin(op)
+	defer c.End()
+	fn(c)
+	return c.Err()
+}
+
 // Quiet keeps the operation's warnings and errors out of the user's log, for a
 // failure that is expected or reported another way.
 func (c *Call) Quiet() *Call {
@@ -92,7 +101,7 @@ func (c *Call) Reset() { c.err, c.cause, c.code, c.log = nil, nil, "", nil }
 // Lib returns the library being called.
 func (c *Call) Lib() *Library { return c.scope.Lib }
 
-// Abort makes the operation fail with err, unless it has failed already.
+// Abort makes the operation fail with err, unless that is nil or it has failed already.
 func (c *Call) Abort(err error) {
 	if c.err == nil {
 		c.err = err
@@ -127,13 +136,7 @@ func (c *Call) Fail(cause error) error {
 	}
 	e := &Error{Op: c.op, Line: c.scope.Lib.Version.Line, Code: c.code, Log: slices.Clone(c.log)}
 	reported := c.scope.collectReports(e, c.mark)
-	if c.cause != nil {
-		reported = c.cause
-	}
-	e.Err = oneLine(c.err, reported, cause)
-	if e.Err == nil {
-		e.Err = cudaCause(e.Log)
-	}
+	e.Err = cmp.Or(oneLine(c.err, cmp.Or(c.cause, reported), cause), cudaCause(e.Log))
 	return e
 }
 
@@ -177,9 +180,7 @@ func (c *Call) invoke() bool {
 
 // Func calls a C function of integers and native pointers.
 func (c *Call) Func(fn Ptr, args ...uintptr) uintptr {
-	if !c.start(fn, returnWord) {
-		return 0
-	}
+	c.start(fn, returnWord)
 	copy(c.frame.arg[:], args)
 	if !c.invoke() {
 		return 0
@@ -187,22 +188,16 @@ func (c *Call) Func(fn Ptr, args ...uintptr) uintptr {
 	return c.frame.result
 }
 
-// Run makes the steps in one native call, and reports whether all succeeded. A
-// CUDA failure becomes the operation's error.
-func (c *Call) Run(steps []Step) bool {
-	if !c.start(shim.steps, returnWord) {
-		return false
-	}
+// Run makes the steps in one native call. They have failed too if TensorRT reports
+// an error and yet returns true, as it does for some failed launches.
+func (c *Call) Run(steps []Step) error {
+	c.start(shim.steps, returnWord)
 	c.pointer(Data(steps))
 	c.word(uintptr(len(steps)))
-	if !c.invoke() {
-		return false
+	if c.invoke() && int32(c.frame.result) > 0 {
+		c.status(c.frame.result)
 	}
-	status := int32(c.frame.result)
-	if status > 0 {
-		c.Abort(cudaError(status))
-	}
-	return status == 0
+	return c.Check(int32(c.frame.result) == 0 && !c.Failed())
 }
 
 // deleteFlag tells MSVC's one destructor to free the object too. Other destructors ignore it.

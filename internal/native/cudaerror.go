@@ -3,6 +3,7 @@ package native
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 )
 
@@ -29,17 +30,11 @@ func (e *CUDAError) Is(target error) bool {
 	if other, ok := target.(*CUDAError); ok {
 		return other.Code == e.Code
 	}
-	return target == ErrFatal && fatal(e.Code)
+	return target == ErrFatal && slices.Contains(fatal, e.Code)
 }
 
 // fatal lists the codes that cudaError_t's reference says leave the process in an inconsistent state.
-func fatal(code int) bool {
-	switch code {
-	case 214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721:
-		return true
-	}
-	return false
-}
+var fatal = []int{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
 
 const statusNoDriver, statusNotReady = 35, 600
 

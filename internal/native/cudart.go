@@ -120,13 +120,6 @@ func DeviceScope(device int) (*Scope, error) {
 	return r.devices[device], nil
 }
 
-// QueryScope returns a scope for CUDA calls that take the device as an argument.
-// It selects none, since selecting a device creates a context on it.
-func QueryScope(device int) (*Scope, error) {
-	_, err := DeviceScope(device)
-	return &Scope{Device: NoDevice}, err
-}
-
 // Available reports whether the loaded runtime has the function.
 func (f CUDAFunc) Available() bool { return loaded.Load().fns[f] != 0 }
 

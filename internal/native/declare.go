@@ -16,6 +16,11 @@ func Method0[R Value](class, name string) Fn0[R] {
 	return Fn0[R]{declare(class, name, kinds[R]())}
 }
 
+// Find is [Method0] for a method whose name is read from a table as the program runs. Each call looks for it anew.
+func Find[R Value](class, name string) Fn0[R] {
+	return Fn0[R]{&Method{class: class, name: name, result: kinds[R](), index: undeclared}}
+}
+
 // Call calls the method on obj.
 func (f Fn0[R]) Call(c *Call, obj Ptr) R {
 	f.start(c, obj)

@@ -112,10 +112,7 @@ func (t *DeviceTensor) grow(c *Call, size int64) error {
 	}
 	err := t.Memory.Release()
 	t.Memory = NewHandle("device memory", ptr, scope, func() error {
-		c := scope.Begin("free a device tensor")
-		defer c.End()
-		Free.Call(c, ptr)
-		return c.Err()
+		return scope.Do("free a device tensor", func(c *Call) { Free.Call(c, ptr) })
 	})
 	t.Memory.Size = size
 	return err
@@ -200,13 +197,9 @@ func (t *DeviceTensor) Destroy() error {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	t.closed = true
-	c := t.Scope.Begin("close a device tensor")
-	defer c.End()
-	t.Synchronize(c)
-	err := c.Err()
+	err := t.Scope.Do("close a device tensor", t.Synchronize)
 	for _, e := range t.events {
-		c.Reset()
-		EventDestroy.Call(c, e.event)
+		_ = t.Scope.Do("free an event", func(c *Call) { EventDestroy.Call(c, e.event) })
 	}
 	return errors.Join(err, t.Memory.Release(), t.Home.Release())
 }

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"slices"
@@ -92,9 +93,7 @@ func Record(s *Scope, stream Ptr, record func() error, use func(c *Call, recorde
 	defer func() {
 		endCapture.Call(c, stream, c.Result())
 		recorded := c.Written()
-		if err == nil {
-			err = c.Err()
-		}
+		err = cmp.Or(err, c.Err())
 		if err == nil {
 			err = use(c, recorded)
 		}

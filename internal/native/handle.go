@@ -72,15 +72,13 @@ func NewHandle(kind string, ptr Ptr, scope *Scope, destroy func() error, parents
 	return h
 }
 
-// Destructor returns a destroy function for an ordinary TensorRT object.
-func (s *Scope) Destructor(obj Ptr) func() error {
-	return func() error {
-		c := s.Begin("destroy")
-		defer c.End()
-		c.Destroy(obj)
-		return c.Err()
-	}
+// NewHandle is [NewHandle] for an ordinary TensorRT object.
+func (s *Scope) NewHandle(kind string, obj Ptr, parents ...*Handle) *Handle {
+	return NewHandle(kind, obj, s, func() error { return s.Destroy(obj) }, parents...)
 }
+
+// Destroy destroys an ordinary TensorRT object in an operation of its own, and so even after another has failed.
+func (s *Scope) Destroy(obj Ptr) error { return s.Do("destroy", func(c *Call) { c.Destroy(obj) }) }
 
 // Keep makes p, which may be nil, one more parent of h.
 func (h *Handle) Keep(p *Handle) {
@@ -145,6 +143,18 @@ func (h *Handle) Do(op string, fn func(c *Call) error) error {
 		return err
 	}
 	return c.Err()
+}
+
+// Get is [Handle.Do] for an operation that has a result, which is zero after an error.
+func Get[T any](h *Handle, op string, fn func(c *Call) (T, error)) (result T, err error) {
+	err = h.Do(op, func(c *Call) error {
+		result, err = fn(c)
+		return err
+	})
+	if err != nil {
+		return *new(T), err
+	}
+	return result, nil
 }
 
 // Retain keeps the native object alive until a matching Release.

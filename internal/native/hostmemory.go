@@ -30,14 +30,23 @@ func NewHostMemory(c *Call, ptr Ptr, parent *Handle) (*HostMemory, error) {
 	}
 	// A build that succeeds may have logged errors about tactics that it skipped.
 	c.Reset()
-	m := &HostMemory{line: c.Lib().Version.Line}
-	m.owned = Own(m, NewHandle("host memory", ptr, parent.Scope, parent.Scope.Destructor(ptr), parent))
+	m := Own(&HostMemory{line: c.Lib().Version.Line}, parent.Scope.NewHandle("host memory", ptr, parent))
 	m.data = Bytes(hostMemoryData.Call(c, ptr), int(hostMemorySize.Call(c, ptr)))
 	m.dataType = c.DataType(hostMemoryType.Call(c, ptr))
 	if err := c.Err(); err != nil {
 		return nil, errors.Join(err, m.h.Close())
 	}
 	return m, nil
+}
+
+// TakeBytes is [NewHostMemory] for a caller that wants only a copy of the contents.
+func TakeBytes(c *Call, ptr Ptr, parent *Handle) ([]byte, error) {
+	m, err := NewHostMemory(c, ptr, parent)
+	if err != nil {
+		return nil, err
+	}
+	data := append([]byte{}, m.data...)
+	return data, m.h.Close()
 }
 
 // Data returns the native bytes, which may be read only between the handle's Enter and Leave.

@@ -2,10 +2,7 @@ package native
 
 // NewLent returns a public object, such as a cuda.Stream, for what TensorRT lends to a callback. It can be used
 // only between [Handle.Lend] and [Handle.Reclaim], and [Handle.Release] frees it.
-func NewLent[T any, P interface {
-	*T
-	adopt(*Handle)
-}](kind string, scope *Scope) P {
+func NewLent[T any, P owner[T]](kind string, scope *Scope) P {
 	h := NewHandle(kind, 0, scope, nil)
 	h.closing.Do(func() {}) // It is not the user's to close.
 	h.Reclaim()
@@ -13,8 +10,6 @@ func NewLent[T any, P interface {
 	object.adopt(h)
 	return object
 }
-
-func (o *Owned) adopt(h *Handle) { o.h = h }
 
 // Lend makes the handle stand for a native object, or for size bytes of memory.
 func (h *Handle) Lend(ptr Ptr, size int64) {

@@ -2,7 +2,10 @@ package native
 
 import (
 	"fmt"
+	"maps"
+	"math/bits"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -75,13 +78,10 @@ func OpenLibrary(file loader.File) (*Library, error) {
 }
 
 // Libraries lists the libraries that this process has opened.
-func Libraries() (all []*Library) {
+func Libraries() []*Library {
 	librariesMu.Lock()
 	defer librariesMu.Unlock()
-	for _, l := range libraries {
-		all = append(all, l)
-	}
-	return all
+	return slices.Collect(maps.Values(libraries))
 }
 
 // Logger returns the library's ILogger.
@@ -99,9 +99,7 @@ func (l *Library) Require(f abi.Feature) error {
 // It returns 0 on failure.
 func (c *Call) Create(from *loader.Library, factory string, args ...uintptr) Ptr {
 	fn, err := from.Symbol(factory)
-	if err != nil {
-		c.Abort(err)
-	}
+	c.Abort(err)
 	if obj := c.Func(fn, args...); Valid(obj) {
 		return obj
 	}
@@ -123,6 +121,23 @@ func (l *Library) EnumName(enum string, value int32) string {
 		return name[1:]
 	}
 	return fmt.Sprint(value)
+}
+
+// EnumNames returns the names of the enumerators whose bits are set in mask. It is never nil.
+func (l *Library) EnumNames(enum string, mask uint32) []string {
+	names := []string{}
+	for ; mask != 0; mask &= mask - 1 {
+		names = append(names, l.EnumName(enum, int32(bits.TrailingZeros32(mask))))
+	}
+	return names
+}
+
+// UnsupportedGPU explains a failure on a GPU that the release does not support, or returns nil.
+func (l *Library) UnsupportedGPU(name string, major, minor int) error {
+	if l.Version.SupportsGPU(major, minor) {
+		return nil
+	}
+	return fmt.Errorf("%s does not support the %s (compute capability %d.%d): pick another line with PURETRT_LINE", Describe(l.Version), name, major, minor)
 }
 
 func (l *Library) readDims(p unsafe.Pointer) Dims {

@@ -31,6 +31,14 @@ func Slice[T any](p Ptr, n int) []T {
 // Bytes returns a view of n bytes of native memory.
 func Bytes(p Ptr, n int) []byte { return Slice[byte](p, n) }
 
+// Widen returns a copy of a native array of n int32 values.
+func Widen(p Ptr, n int) (values []int64) {
+	for _, v := range Slice[int32](p, n) {
+		values = append(values, int64(v))
+	}
+	return values
+}
+
 // Word reads one entry of a native array of pointers.
 func Word(p Ptr, index int) Ptr { return Slice[Ptr](p, index+1)[index] }
 

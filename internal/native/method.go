@@ -3,6 +3,7 @@ package native
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -27,37 +28,7 @@ type Value interface {
 	Void | bool | int32 | uint32 | int64 | uint64 | Int | float32 | string | Ptr | unsafe.Pointer | Dims | Weights | InterfaceKind
 }
 
-// kinds returns the table kinds that T can stand for.
-func kinds[T Value]() []string {
-	switch any((*T)(nil)).(type) {
-	case *Void:
-		return []string{"void"}
-	case *bool:
-		return []string{"bool"}
-	case *int32:
-		return []string{"i32"}
-	case *uint32:
-		return []string{"u32"}
-	case *int64:
-		return []string{"i64"}
-	case *uint64:
-		return []string{"u64"}
-	case *Int:
-		return []string{"i64", "i32"}
-	case *float32:
-		return []string{"f32"}
-	case *string:
-		return []string{"str"}
-	case *Dims:
-		return []string{"dims", "&dims"}
-	case *Weights:
-		return []string{"weights"}
-	case *InterfaceKind:
-		return []string{"info"}
-	default:
-		return []string{"ptr", "str"}
-	}
-}
+func kinds[T Value]() []string { return tableKinds[reflect.TypeFor[T]()] }
 
 // Method is a virtual method with the signature that its caller expects. A
 // release has the method only if its table agrees on name and signature, so a
@@ -66,10 +37,12 @@ type Method struct {
 	class, name string
 	result      []string
 	params      [][]string
-	index       int
+	index       int // in declared, or undeclared
 	// last picks the newest of several overloads that the tables cannot tell apart.
 	last bool
 }
+
+const undeclared = -1
 
 // declared is complete once every package is initialised.
 var declared []*Method
@@ -135,6 +108,9 @@ func implWord(class string) int {
 var returnKinds = map[string]returnKind{"f32": returnFloat, "info": returnInfo, "dims": returnInMemory, "weights": returnInMemory}
 
 func (l *Library) binding(m *Method) *binding {
+	if m.index == undeclared {
+		return m.bind(l.Table)
+	}
 	b := l.bindings[m.index].Load()
 	if b == nil {
 		l.bindings[m.index].CompareAndSwap(nil, m.bind(l.Table))
@@ -239,4 +215,22 @@ func finish[T Value](c *Call) (result T) {
 		*r = InterfaceKind(GoString((*interfaceInfo)(returned).kind))
 	}
 	return result
+}
+
+// tableKinds has the table kinds that each [Value] can stand for.
+var tableKinds = map[reflect.Type][]string{
+	reflect.TypeFor[Void]():           {"void"},
+	reflect.TypeFor[bool]():           {"bool"},
+	reflect.TypeFor[int32]():          {"i32"},
+	reflect.TypeFor[uint32]():         {"u32"},
+	reflect.TypeFor[int64]():          {"i64"},
+	reflect.TypeFor[uint64]():         {"u64"},
+	reflect.TypeFor[Int]():            {"i64", "i32"},
+	reflect.TypeFor[float32]():        {"f32"},
+	reflect.TypeFor[string]():         {"str"},
+	reflect.TypeFor[Ptr]():            {"ptr", "str"},
+	reflect.TypeFor[unsafe.Pointer](): {"ptr", "str"},
+	reflect.TypeFor[Dims]():           {"dims", "&dims"},
+	reflect.TypeFor[Weights]():        {"weights"},
+	reflect.TypeFor[InterfaceKind]():  {"info"},
 }

@@ -12,30 +12,37 @@ type Owned struct{ h *Handle }
 
 func (o Owned) handle() *Handle { return o.h }
 
-// HandleOf returns the handle of a public object, or nil for a nil one.
-func HandleOf[T any, P interface {
+func (o *Owned) adopt(h *Handle) { o.h = h }
+
+// owner is a pointer to a public type that embeds [Owned].
+type owner[T any] interface {
 	*T
 	handle() *Handle
-}](o P) *Handle {
+	adopt(*Handle)
+}
+
+// HandleOf returns the handle of a public object, or nil for a nil one.
+func HandleOf[T any, P owner[T]](o P) *Handle {
 	if o == nil {
 		return nil
 	}
 	return o.handle()
 }
 
-// Own returns what owner embeds to wrap h. If owner is collected while open,
+// Own makes o wrap h, and returns it. If o is collected while open,
 // the leak is logged. Nothing is freed, since views of native memory do not
 // keep their owner alive.
-func Own[T any](owner *T, h *Handle) Owned {
-	runtime.AddCleanup(owner, func(h *Handle) {
+func Own[T any, P owner[T]](o P, h *Handle) P {
+	o.adopt(h)
+	runtime.AddCleanup((*T)(o), func(h *Handle) {
 		if !h.Closed() {
 			slog.Warn("puretrt: an object was never closed, and its native memory is lost", "kind", h.kind)
 		}
 	}, h)
-	return Owned{h}
+	return o
 }
 
-// OwnScope is Own for a library, which has a scope and no native object to destroy.
+// OwnScope returns what a library embeds, which has a scope and no native object to destroy.
 func OwnScope(s *Scope) Owned { return Owned{&Handle{Scope: s}} }
 
 // Shared is embedded like [Owned], for state of a public type that another package of this module needs.

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -96,10 +97,7 @@ func (s *Scope) Close() { s.Lib.Free(s.recorder) }
 
 // Logger returns where the scope's messages go.
 func (s *Scope) Logger() *slog.Logger {
-	if s.options.Logger != nil {
-		return s.options.Logger
-	}
-	return slog.Default()
+	return cmp.Or(s.options.Logger, slog.Default())
 }
 
 // Foreground also sends the scope the lines that TensorRT logs on its own
@@ -157,9 +155,7 @@ func (s *Scope) record(c *Call, code string, line LogLine) {
 	case c == nil:
 		s.addReport(threadReport{line: line, code: code})
 	default:
-		if c.code == "" {
-			c.code = code
-		}
+		c.code = cmp.Or(c.code, code)
 		// Some releases tell an error to the recorder and to the logger.
 		if slices.Contains(c.log, line) {
 			return
@@ -192,10 +188,7 @@ func (s *Scope) collectReports(e *Error, mark uint64) (cause error) {
 		case r.cause != nil:
 			cause = r.cause
 		default:
-			e.Log = append(e.Log, r.line)
-			if e.Code == "" {
-				e.Code = r.code
-			}
+			e.Log, e.Code = append(e.Log, r.line), cmp.Or(e.Code, r.code)
 		}
 	}
 	return cause

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"unsafe"
@@ -98,11 +99,22 @@ func Synchronize(stream *Handle) error {
 	stream.mu.Lock()
 	holds := stream.holds
 	stream.mu.Unlock()
-	c := stream.Scope.Begin("wait for a stream")
-	defer c.End()
-	StreamSynchronize.Call(c, stream.Ptr)
+	err := stream.Scope.Do("wait for a stream", func(c *Call) { StreamSynchronize.Call(c, stream.Ptr) })
 	var few [8]*Handle
-	return errors.Join(c.Err(), ReleaseAll(stream.takeHeld(few[:0], holds)))
+	return errors.Join(err, ReleaseAll(stream.takeHeld(few[:0], holds)))
+}
+
+// Transfer uploads data, which is not empty, to an address on the GPU, or downloads it from there, and waits for the stream.
+func Transfer(c *Call, stream Ptr, data []byte, address Ptr, upload bool) {
+	var pinner runtime.Pinner
+	pinner.Pin(&data[0])
+	defer pinner.Unpin()
+	to, from := Ptr(Data(data)), address
+	if upload {
+		to, from = from, to
+	}
+	MemcpyAsync.Call(c, to, from, uintptr(len(data)), CopyDefault, stream)
+	StreamSynchronize.Call(c, stream)
 }
 
 // Capturing reports whether the stream's work is being recorded into a graph.
@@ -144,25 +156,15 @@ func (h *Handle) uses(object *Handle) bool {
 	return h == object || slices.ContainsFunc(kept, func(k *Handle) bool { return k.uses(object) })
 }
 
-// writeValue is the driver's cuStreamWriteValue32, or 0. Unlike a copy or a
-// fill, it is documented to make the stream's earlier writes visible first.
-var writeValue = sync.OnceValue(func() Ptr {
-	const cuda12 = 12000
-	c := (&Scope{Device: NoDevice}).Begin("find cuStreamWriteValue32")
-	defer c.End()
-	driverEntryPoint.Call(c, ConstantString("cuStreamWriteValue32"), c.Result(), cuda12, 0, 0)
-	if c.Failed() {
-		return 0
-	}
-	return c.Written()
-})
-
 // CanRaiseFlag reports whether RaiseFlag works with this runtime and driver.
-func CanRaiseFlag() bool { return writeValue() != 0 }
+func CanRaiseFlag() bool { return driverEntryPoint.Available() && writeValue.address() != 0 }
+
+// writeValue, unlike a copy or a fill, is documented to make the stream's earlier writes visible first.
+var writeValue = DeclareDriver("cuStreamWriteValue32")
 
 // RaiseFlag returns a step that makes the stream write 1 to a word of mapped memory, at its device address.
 func RaiseFlag(stream, flag Ptr) Step {
-	return Step{fn: writeValue(), arg: [5]uintptr{stream, flag, 1}}
+	return Step{fn: writeValue.address(), arg: [5]uintptr{stream, flag, 1}}
 }
 
 // AwaitFlag returns a step that spins until the flag, at its host address, is

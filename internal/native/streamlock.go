@@ -57,7 +57,7 @@ func WaitForEvent(c *Call, stream *Handle, event Ptr) {
 }
 
 // RunOn is [Call.Run] for steps that may launch a graph on the stream, or make it wait. TensorRT's enqueue can do both.
-func (c *Call) RunOn(stream *Handle, steps []Step) bool {
+func (c *Call) RunOn(stream *Handle, steps []Step) error {
 	c.locked = stream.streamLock
 	c.locked.Lock()
 	defer func() {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/puretrt/puretrt/tensor"
 )
 
 // Dim is an integer that is known before the model runs, as a number or as a formula:
@@ -42,7 +40,7 @@ type term struct {
 type symbol struct {
 	key      string
 	axis     *Axis
-	function string // one of those that apply knows, or ""
+	function string // one of those that combine knows, or ""
 	args     []Dim
 	extreme  *extreme // set if the symbol is an input's least or greatest element
 }
@@ -373,55 +371,6 @@ func (d Dim) clamps(e Dim) bool {
 	return s != nil && s.function == "min" && slices.ContainsFunc(s.args, e.Equal) && slices.ContainsFunc(s.args, Fixed(1).AtMost)
 }
 
-// Eval returns d's value in a run whose inputs have these shapes, unless it depends on more than those.
-func (d Dim) Eval(shapes map[string]tensor.Shape) (int64, bool) {
-	return d.substitute(shapes).Int()
-}
-
-func (d Dim) substitute(shapes map[string]tensor.Shape) Dim {
-	total := Dim{known: d.known, n: d.n}
-	for _, t := range d.terms() {
-		product := Fixed(t.scale)
-		for _, s := range t.factors {
-			product = product.Mul(s.substitute(shapes))
-		}
-		total = total.Add(product)
-	}
-	return total
-}
-
-func (s *symbol) substitute(shapes map[string]tensor.Shape) Dim {
-	if s.axis != nil {
-		if shape := shapes[s.axis.Input]; s.axis.Index < len(shape) && shape[s.axis.Index] >= 0 {
-			return Fixed(shape[s.axis.Index])
-		}
-	}
-	if s.function == "" {
-		return Dim{}
-	}
-	result := s.args[0].substitute(shapes)
-	for _, arg := range s.args[1:] {
-		result = apply(s.function, result, arg.substitute(shapes))
-	}
-	return result
-}
-
-func apply(function string, a, b Dim) Dim {
-	switch {
-	case !a.known || !b.known:
-		return Dim{}
-	case function == "div":
-		return a.FloorDiv(b)
-	case function == "min":
-		return a.Min(b)
-	case function == "max":
-		return a.Max(b)
-	case function == "position":
-		return a.position(b)
-	}
-	return a.broadcast(b)
-}
-
 // position returns the index d into an axis of the given size, counted from the start even if d is negative.
 func (d Dim) position(size Dim) Dim {
 	switch {
@@ -431,28 +380,4 @@ func (d Dim) position(size Dim) Dim {
 		return d.Add(size)
 	}
 	return call("position", d, size)
-}
-
-// Axes returns the axes of the model's inputs that d depends on, once each. complete says that it depends on nothing else.
-func (d Dim) Axes() (axes []Axis, complete bool) {
-	complete = d.known
-	for _, t := range d.terms() {
-		for _, s := range t.factors {
-			var found []Axis
-			if s.axis != nil {
-				found = append(found, *s.axis)
-			}
-			complete = complete && (s.axis != nil || s.function != "")
-			for _, arg := range s.args {
-				inner, ok := arg.Axes()
-				found, complete = append(found, inner...), complete && ok
-			}
-			for _, a := range found {
-				if !slices.Contains(axes, a) {
-					axes = append(axes, a)
-				}
-			}
-		}
-	}
-	return axes, complete
 }

@@ -23,10 +23,12 @@ func whole(d Dim) number { return number{Dim: d} }
 
 func floating(f float64) number { return number{Fixed(0), f} }
 
-func isFloat(t tensor.DataType) bool {
+// IsFloat reports whether t is a float of 16 bits or more.
+func IsFloat(t tensor.DataType) bool {
 	return t == tensor.TypeFloat32 || t == tensor.TypeFloat64 || t == tensor.TypeFloat16 || t == tensor.TypeBFloat16
 }
 
+// wholeRanges has the limits of each integer type, as far as int64 holds them.
 var wholeRanges = map[tensor.DataType]interval{
 	tensor.TypeBool: {0, 1}, tensor.TypeInt64: unbounded, tensor.TypeUint64: {0, math.MaxInt64},
 	tensor.TypeInt8: {math.MinInt8, math.MaxInt8}, tensor.TypeUint8: {0, math.MaxUint8},
@@ -93,7 +95,7 @@ func (v *Value) evaluate() []number {
 	}
 	v.evaluated = true
 	t, count := v.Type.Elem, v.Type.Shape.Len()
-	if count < 0 || count > MaxElements && count > min(maxFolded, v.graph.budget) || !isFloat(t) && !isWhole(t) {
+	if count < 0 || count > MaxElements && count > min(maxFolded, v.graph.budget) || !IsFloat(t) && !isWhole(t) {
 		return nil
 	}
 	if count > MaxElements {
@@ -116,7 +118,7 @@ func (g *Graph) read(t *TensorProto) []number {
 	if err != nil {
 		return nil
 	}
-	if isFloat(data.DataType()) {
+	if IsFloat(data.DataType()) {
 		floats, _ := widen[float64](data)
 		return each(floats, floating)
 	}
@@ -127,7 +129,7 @@ func (g *Graph) read(t *TensorProto) []number {
 // floats returns the elements of a float tensor, or nil unless all are known. v may be nil.
 func (v *Value) floats() []float64 {
 	numbers := v.evaluate()
-	if numbers == nil || !isFloat(v.Type.Elem) || slices.ContainsFunc(numbers, func(x number) bool { return !x.known }) {
+	if numbers == nil || !IsFloat(v.Type.Elem) || slices.ContainsFunc(numbers, func(x number) bool { return !x.known }) {
 		return nil
 	}
 	return each(numbers, func(x number) float64 { return x.float })
@@ -176,7 +178,7 @@ func (o operands) compute(shape tensor.Shape) []number {
 
 // constant returns n in the type of the result.
 func (o operands) constant(n int64) number {
-	if isFloat(o.Out[o.result].Type.Elem) {
+	if IsFloat(o.Out[o.result].Type.Elem) {
 		return floating(float64(n))
 	}
 	return whole(Fixed(n))
@@ -317,7 +319,7 @@ func (o operands) computeRange(shape tensor.Shape) []number {
 	t, start, step := o.OperandType(0).Elem, at(o.Operand(0).evaluate(), 0, number{}), at(o.Operand(2).evaluate(), 0, number{})
 	sum := start
 	return fill(shape, func(index []int64) number {
-		if !isFloat(t) {
+		if !IsFloat(t) {
 			return whole(start.Add(step.Mul(Fixed(at(index, 0, 0)))))
 		}
 		// Runtimes add the step up or multiply it, so an element is known only where that makes no difference.

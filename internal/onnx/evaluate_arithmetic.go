@@ -85,9 +85,9 @@ func bitwise(f func(a, b int64) int64) func(a, b Dim) Dim {
 func (f arithmetic) apply(t tensor.DataType, a, b number) number {
 	switch {
 	case !a.known || !b.known:
-	case isFloat(t) && f.floats != nil:
+	case IsFloat(t) && f.floats != nil:
 		return floating(f.floats(a.float, b.float)).as(t)
-	case !isFloat(t) && f.ints != nil:
+	case !IsFloat(t) && f.ints != nil:
 		return whole(f.ints(a.Dim, b.Dim)).as(t)
 	}
 	return number{}
@@ -127,15 +127,15 @@ func cast(x number, from, to tensor.DataType) number {
 	switch {
 	case !x.known:
 		return x
-	case to == tensor.TypeBool && isFloat(from):
+	case to == tensor.TypeBool && IsFloat(from):
 		return truth(x.float != 0)
 	case to == tensor.TypeBool:
 		return compare([3]bool{true, false, true}, false, x, truth(false))
-	case isFloat(from) == isFloat(to):
+	case IsFloat(from) == IsFloat(to):
 		return x.as(to)
-	case isFloat(from) && math.Abs(x.float) < 1<<62:
+	case IsFloat(from) && math.Abs(x.float) < 1<<62:
 		return whole(Fixed(int64(x.float))).as(to)
-	case isFloat(to) && x.fixed() && math.Abs(float64(x.n)) < 1<<53:
+	case IsFloat(to) && x.fixed() && math.Abs(float64(x.n)) < 1<<53:
 		return floating(float64(x.n)).as(to)
 	}
 	return number{}
@@ -176,7 +176,7 @@ func (o operands) elementwise(shape tensor.Shape) []number {
 			return x
 		})
 	case compares:
-		return fill(shape, func(i []int64) number { return compare(holds, isFloat(from), a.element(i), b.element(i)) })
+		return fill(shape, func(i []int64) number { return compare(holds, IsFloat(from), a.element(i), b.element(i)) })
 	case computes && len(o.In) > 0:
 		return fill(shape, func(i []int64) number {
 			x := a.element(i)
@@ -195,7 +195,7 @@ func (o operands) elementwise(shape tensor.Shape) []number {
 // reduce evaluates a reduction of integers. That of floats depends on the order.
 func (o operands) reduce(shape tensor.Shape) []number {
 	x, axes := o.Operand(0), o.reducedAxes()
-	if len(x.evaluate()) == 0 || axes == nil || isFloat(x.Type.Elem) {
+	if len(x.evaluate()) == 0 || axes == nil || IsFloat(x.Type.Elem) {
 		return nil
 	}
 	f := arithmetics[strings.NewReplacer("Reduce", "", "Sum", "Add", "Prod", "Mul").Replace(o.Op())]

@@ -1,13 +1,16 @@
 package onnx
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
 
+	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -70,9 +73,9 @@ func (t *TensorProto) SetExternal(e External) {
 // ExternalFiles returns the locations of the model's external data, sorted.
 func (m *Model) ExternalFiles() []string {
 	files := map[string]bool{}
-	for _, t := range m.AllTensors() {
+	for _, t := range m.ExternalTensors() {
 		for _, entry := range t.GetExternalData() {
-			if t.IsExternal() && entry.GetKey() == "location" {
+			if entry.GetKey() == "location" {
 				files[entry.GetValue()] = true
 			}
 		}
@@ -80,14 +83,16 @@ func (m *Model) ExternalFiles() []string {
 	return slices.Sorted(maps.Keys(files))
 }
 
+// ExternalTensors returns those of [Model.AllTensors] whose data lies outside the model file.
+func (m *Model) ExternalTensors() []*TensorProto {
+	return slices.DeleteFunc(m.AllTensors(), func(t *TensorProto) bool { return !t.IsExternal() })
+}
+
 // CheckExternal checks that every external file can be opened and is long
 // enough for the tensors in it.
 func (m *Model) CheckExternal() error {
 	sizes := map[string]int64{}
-	for _, t := range m.AllTensors() {
-		if !t.IsExternal() {
-			continue
-		}
+	for _, t := range m.ExternalTensors() {
 		e, err := t.External()
 		if err != nil {
 			return fmt.Errorf("%w: tensor %q: %w", ErrInvalid, t.GetName(), err)
@@ -116,21 +121,68 @@ func (m *Model) checkRange(t *TensorProto, e External, size int64) error {
 }
 
 func (m *Model) readExternal(t *TensorProto) (tensor.Tensor, error) {
-	e, err := t.External()
-	if err != nil {
-		return tensor.Tensor{}, err
-	}
-	f, size, err := m.OpenExternal(e.Location)
+	r, f, err := m.OpenTensor(t)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
 	defer func() { _ = f.Close() }()
-	if err := m.checkRange(t, e, size); err != nil {
-		return tensor.Tensor{}, err
-	}
 	out := tensor.Zeros(dataType(t.GetDataType()), t.GetDims()...)
-	if _, err := f.ReadAt(out.Bytes(), e.Offset); err != nil {
+	if _, err := io.ReadFull(r, out.Bytes()); err != nil {
 		return tensor.Tensor{}, fmt.Errorf("reading tensor %q: %w", t.GetName(), err)
 	}
 	return out, nil
+}
+
+// OpenTensor returns a reader of an external tensor's data, and the file that it reads, which the caller closes.
+func (m *Model) OpenTensor(t *TensorProto) (*io.SectionReader, io.Closer, error) {
+	e, err := t.External()
+	if err != nil {
+		return nil, nil, err
+	}
+	f, size, err := m.OpenExternal(e.Location)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := m.checkRange(t, e, size); err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return io.NewSectionReader(f, e.Offset, e.Length), f, nil
+}
+
+// WeightsFile is one file with the data of all of a model's external tensors.
+type WeightsFile struct {
+	Model  *Model
+	places []External
+}
+
+// WriteTo writes the whole file. It can be called again.
+func (f *WeightsFile) WriteTo(w io.Writer) (end int64, _ error) {
+	const alignment = 4096 // lets a reader map each tensor
+	f.places = nil
+	for _, t := range f.Model.ExternalTensors() {
+		r, from, err := f.Model.OpenTensor(t)
+		padding := make([]byte, -end&(alignment-1))
+		if err == nil {
+			_, err = io.CopyN(w, io.MultiReader(bytes.NewReader(padding), r), int64(len(padding))+r.Size())
+			_ = from.Close()
+		}
+		if err != nil {
+			return end, fmt.Errorf("copying the weights %q: %w", t.GetName(), err)
+		}
+		e := External{Offset: end + int64(len(padding)), Length: r.Size()}
+		f.places, end = append(f.places, e), e.Offset+e.Length
+	}
+	return end, nil
+}
+
+// Save writes the file at path, and points the model's tensors at it, by its name alone.
+func (f *WeightsFile) Save(path string) error {
+	if err := files.Write(path, f); err != nil {
+		return err
+	}
+	for i, t := range f.Model.ExternalTensors() {
+		f.places[i].Location = filepath.Base(path)
+		t.SetExternal(f.places[i])
+	}
+	return nil
 }

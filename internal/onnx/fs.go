@@ -16,12 +16,7 @@ func LoadFS(fsys fs.FS, name string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := Parse(data, "")
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	m.Path = name
-	return m, nil
+	return ParseFile(data, "", name)
 }
 
 // ReadBeneathFS is [OpenBeneath] for the folder dir of fsys, and returns the file's content.
@@ -63,10 +58,7 @@ func (m *Model) Inlined() (*Model, error) {
 	}
 	c := m.Clone()
 	c.Files = nil
-	for _, t := range c.AllTensors() {
-		if !t.IsExternal() {
-			continue
-		}
+	for _, t := range c.ExternalTensors() {
 		e, err := t.External()
 		if err == nil {
 			err = m.checkRange(t, e, int64(len(m.Files[e.Location])))

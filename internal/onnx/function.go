@@ -1,6 +1,9 @@
 package onnx
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 type functionKey struct{ domain, name, overload string }
 
@@ -25,11 +28,7 @@ func (m *Model) checkFunctions() error {
 		for _, name := range f.GetOutput() {
 			g.Output = append(g.Output, &ValueInfoProto{Name: &name})
 		}
-		version := opset(f.GetOpsetImport(), "")
-		if version == 0 {
-			version = m.Opset("")
-		}
-		if err := (&scope{opset: version}).check(g); err != nil {
+		if err := (&scope{opset: cmp.Or(opset(f.GetOpsetImport(), ""), m.Opset(""))}).check(g); err != nil {
 			return fmt.Errorf("function %q: %w", f.GetName(), err)
 		}
 		k := functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}

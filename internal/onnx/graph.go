@@ -73,7 +73,7 @@ func (n *NodeProto) OuterValues() []string {
 				local[name] = true
 			}
 		}
-		for _, name := range append(used, valueNames(g.GetOutput())...) {
+		for _, name := range append(used, each(g.GetOutput(), (*ValueInfoProto).GetName)...) {
 			if !local[name] && !seen[name] {
 				seen[name] = true
 				outer = append(outer, name)
@@ -125,6 +125,17 @@ func (g *GraphProto) AllNodes() iter.Seq[*NodeProto] {
 	}
 }
 
+// HasNode reports whether test holds for one of [GraphProto.AllNodes].
+func (g *GraphProto) HasNode(test func(*NodeProto) bool) bool {
+	return !g.walk(func(sub *GraphProto) bool { return !slices.ContainsFunc(sub.Node, test) })
+}
+
+// HasNode is [GraphProto.HasNode] for the main graph and the model's functions.
+func (m *Model) HasNode(test func(*NodeProto) bool) bool {
+	return m.GetGraph().HasNode(test) ||
+		slices.ContainsFunc(m.GetFunctions(), func(f *FunctionProto) bool { return (&GraphProto{Node: f.GetNode()}).HasNode(test) })
+}
+
 // AllTensors returns every tensor stored in the model: initializers and
 // attributes, in nested graphs and in functions too.
 func (m *Model) AllTensors() []*TensorProto {
@@ -173,14 +184,6 @@ func (g *GraphProto) initializerNames() map[string]bool {
 	}
 	for _, s := range g.GetSparseInitializer() {
 		names[s.GetValues().GetName()] = true
-	}
-	return names
-}
-
-func valueNames(values []*ValueInfoProto) []string {
-	names := make([]string, len(values))
-	for i, v := range values {
-		names[i] = v.GetName()
 	}
 	return names
 }

@@ -25,6 +25,7 @@ type Graph struct {
 
 // shared is what the main graph and those nested in it have in common.
 type shared struct {
+	Main          *Graph
 	opset         int64
 	nodes, values int
 
@@ -80,6 +81,7 @@ func (m *Model) IndexTypes() *Graph { return m.indexMain(&shared{opset: m.Opset(
 
 func (m *Model) indexMain(s *shared) *Graph {
 	g := m.index(m.GetGraph(), nil, s)
+	s.Main = g
 	for _, v := range g.Inputs {
 		v.IsInput = v.Constant == nil && v.Sparse == nil
 	}
@@ -216,20 +218,10 @@ func (g *Graph) appendNodes(all []*Node) []*Node {
 }
 
 // Operand returns input i, or nil if it is left out.
-func (n *Node) Operand(i int) *Value {
-	if i >= 0 && i < len(n.In) {
-		return n.In[i]
-	}
-	return nil
-}
+func (n *Node) Operand(i int) *Value { return at(n.In, i, nil) }
 
 // Result returns output i, or nil if it is left out.
-func (n *Node) Result(i int) *Value {
-	if i < len(n.Out) {
-		return n.Out[i]
-	}
-	return nil
-}
+func (n *Node) Result(i int) *Value { return at(n.Out, i, nil) }
 
 // OperandType returns the type of input i, which is unknown if that is left out.
 func (n *Node) OperandType(i int) Type {

@@ -12,12 +12,7 @@ type operands struct {
 	result int
 }
 
-func (o operands) dims(i int) []Dim {
-	if v := o.Operand(i); v != nil {
-		return v.Dims
-	}
-	return nil
-}
+func (o operands) dims(i int) []Dim { return valueDims(o.Operand(i)) }
 
 func (o operands) rank(i int) int { return o.Operand(i).Rank() }
 

@@ -76,7 +76,7 @@ func checkAgainstRun(t assert.TestingT, m *onnx.Model, inputs tensor.Map, open c
 			continue
 		}
 		for axis, d := range v.Dims {
-			if size, known := d.Eval(shapes); known {
+			if size, known := eval(d, shapes); known {
 				assert.Equal(t, got.Shape()[axis], size, "axis %d of %s", axis, what)
 			} else {
 				open["size of "+v.From()]++
@@ -86,7 +86,7 @@ func checkAgainstRun(t assert.TestingT, m *onnx.Model, inputs tensor.Map, open c
 		}
 		actual := floatsOf(got)
 		for i, d := range v.Elements() {
-			if n, known := d.Eval(shapes); known && i < len(actual) {
+			if n, known := eval(d, shapes); known && i < len(actual) {
 				assert.Equal(t, actual[i], float64(n), "element %d, %s, of %s", i, d, what)
 			}
 		}

@@ -73,7 +73,7 @@ var plainShapes = map[string]shapeRule{
 		return []Dim{Fixed(int64(len(o.shapeResult())))}
 	},
 	"Range": func(o operands) []Dim {
-		if isFloat(o.OperandType(0).Elem) {
+		if IsFloat(o.OperandType(0).Elem) {
 			return []Dim{o.floatRangeLength()}
 		}
 		return []Dim{steps(o.scalar(0), o.scalar(1), o.scalar(2))}

@@ -21,6 +21,20 @@ import (
 
 func vector(v ...int64) tensor.Tensor { return tensor.Of(v, int64(len(v))) }
 
+// eval returns d's value as a check on the host finds it, unless it depends on more than the shapes of the inputs.
+func eval(d onnx.Dim, shapes map[string]tensor.Shape) (int64, bool) {
+	positions, facts := map[string]int{}, []onnx.InputFacts{}
+	for name, shape := range shapes {
+		positions[name], facts = len(facts), append(facts, onnx.InputFacts{Shape: shape})
+	}
+	if n, fixed := d.Int(); fixed { // which may have more bits than a float
+		return n, true
+	}
+	f, ok := d.Formula(positions)
+	n := f.Eval(facts)
+	return int64(n), ok && math.Abs(n) < 1<<53
+}
+
 func TestSymbolicShapes(t *testing.T) {
 	attr := onnxtest.Attr
 	g := onnxtest.New().Input("x", f32, "batch", "length", 12).Input("past", f32, "batch", "?", 12).Input("other", f32, "?").
@@ -38,10 +52,10 @@ func TestSymbolicShapes(t *testing.T) {
 	assert.Equal(t, "[in0.0 in0.1+in1.1 -1 4]", fmt.Sprint(g.Lookup("target").Elements()))
 
 	shapes := map[string]tensor.Shape{"x": {2, 5, 12}, "past": {2, 30, 12}, "other": {9}}
-	size, known := g.Lookup("split").Dim(1).Eval(shapes)
+	size, known := eval(g.Lookup("split").Dim(1), shapes)
 	assert.True(t, known && size == 35)
 	count := g.Lookup("y").Dim(1)
-	_, known = count.Eval(shapes)
+	_, known = eval(count, shapes)
 	assert.False(t, known)
 	assert.True(t, count.Equal(g.Lookup("found").Dim(-1)))
 }
@@ -72,7 +86,7 @@ func TestFormulasAgreeWithNumbers(t *testing.T) {
 			case op == 5:
 				d, n = a.Max(b), max(x, y)
 			}
-			got, known := d.Eval(map[string]tensor.Shape{"x": sizes})
+			got, known := eval(d, map[string]tensor.Shape{"x": sizes})
 			require.True(t, got == n || !known, "%s is %d, not %d", d, got, n)
 			for _, limits := range []func(onnx.Axis) (int64, int64){nil, func(onnx.Axis) (int64, int64) { return 0, 9 }} {
 				low, high := d.Bounds(limits)

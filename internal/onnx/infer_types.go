@@ -196,7 +196,7 @@ func constantType(n *NodeProto) Type {
 		case "value_int", "value_ints":
 			return Type{Elem: tensor.TypeInt64}
 		case "value_string", "value_strings":
-			return Type{Elem: tensor.DataType(TensorProto_STRING)}
+			return Type{Elem: tensor.TypeString}
 		}
 	}
 	return Type{}

@@ -127,10 +127,7 @@ func bindAttributes(n *NodeProto, f *FunctionProto, call *NodeProto) {
 	var bound []*AttributeProto
 	for _, a := range n.Attribute {
 		if ref := a.GetRefAttrName(); ref != "" {
-			given := call.Attr(ref)
-			if given == nil {
-				given = defaults.Attr(ref)
-			}
+			given := cmp.Or(call.Attr(ref), defaults.Attr(ref))
 			if given == nil {
 				continue
 			}

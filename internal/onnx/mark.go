@@ -11,11 +11,4 @@ func (n *NodeProto) RequireFloat32() { n.DocString = new(float32Mark) }
 func (n *NodeProto) RequiresFloat32() bool { return n.GetDocString() == float32Mark }
 
 // RequiresFloat32 reports whether any node has that mark.
-func (m *Model) RequiresFloat32() bool {
-	for n := range m.GetGraph().AllNodes() {
-		if n.RequiresFloat32() {
-			return true
-		}
-	}
-	return false
-}
+func (m *Model) RequiresFloat32() bool { return m.GetGraph().HasNode((*NodeProto).RequiresFloat32) }

@@ -8,6 +8,7 @@ package onnx
 //go:generate python3 gen_operators.py
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -48,24 +49,7 @@ func (m *Model) With(p *ModelProto) *Model {
 // Load reads a model from a file. It does not call Check. A file that is not a
 // model gets one of package files' errors, here and in Parse.
 func Load(path string) (*Model, error) {
-	data, err := readModel(path)
-	if err != nil {
-		return nil, err
-	}
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	m, err := Parse(data, dir)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	m.Path = path
-	return m, nil
-}
-
-// readModel identifies a file before reading it, since a wrong file can have many gigabytes.
-func readModel(path string) ([]byte, error) {
+	// A wrong file can have many gigabytes, so look before reading.
 	info, err := files.IdentifyFile(path)
 	if err != nil {
 		return nil, err
@@ -73,7 +57,21 @@ func readModel(path string) ([]byte, error) {
 	if err := requireONNX(info); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return os.ReadFile(path)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return ParseFile(data, filepath.Dir(path), path)
+}
+
+// ParseFile is [Parse] for the content of the file at path, which its errors name.
+func ParseFile(data []byte, dir, path string) (*Model, error) {
+	m, err := Parse(data, dir)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	m.Path = path
+	return m, nil
 }
 
 func requireONNX(info files.Info) error {
@@ -92,10 +90,10 @@ func tooLarge(size int64) error {
 // afterwards: to change a weight, replace its RawData.
 func Parse(data []byte, dir string) (*Model, error) {
 	info, err := files.IdentifyBytes(data)
-	if err != nil {
-		return nil, err
+	if err == nil && dir != "" {
+		dir, err = filepath.Abs(dir)
 	}
-	if err := requireONNX(info); err != nil {
+	if err := cmp.Or(err, requireONNX(info)); err != nil {
 		return nil, err
 	}
 	m := &Model{ModelProto: &ModelProto{}, Dir: dir}

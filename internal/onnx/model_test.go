@@ -125,7 +125,7 @@ func TestTensorStorage(t *testing.T) {
 	}
 	_, _, err := onnx.ParseTensor(encodeTensor(t, &onnx.TensorProto{Int32Data: []int32{1}}, tensor.Zeros(f32)))
 	assert.ErrorContains(t, err, "needs 4 bytes of data, but it has 0")
-	_, err = (&onnx.TensorProto{DataType: new(int32(onnx.TensorProto_STRING)), StringData: [][]byte{{}}}).Tensor()
+	_, err = (&onnx.TensorProto{DataType: new(int32(tensor.TypeString)), StringData: [][]byte{{}}}).Tensor()
 	assert.ErrorContains(t, err, "string, is not supported")
 }
 

@@ -121,137 +121,6 @@ func (AttributeProto_AttributeType) EnumDescriptor() ([]byte, []int) {
 	return file_puretrt_internal_onnx_onnx_proto_rawDescGZIP(), []int{6, 0}
 }
 
-type TensorProto_DataType int32
-
-const (
-	TensorProto_UNDEFINED      TensorProto_DataType = 0
-	TensorProto_FLOAT          TensorProto_DataType = 1
-	TensorProto_UINT8          TensorProto_DataType = 2
-	TensorProto_INT8           TensorProto_DataType = 3
-	TensorProto_UINT16         TensorProto_DataType = 4
-	TensorProto_INT16          TensorProto_DataType = 5
-	TensorProto_INT32          TensorProto_DataType = 6
-	TensorProto_INT64          TensorProto_DataType = 7
-	TensorProto_STRING         TensorProto_DataType = 8
-	TensorProto_BOOL           TensorProto_DataType = 9
-	TensorProto_FLOAT16        TensorProto_DataType = 10
-	TensorProto_DOUBLE         TensorProto_DataType = 11
-	TensorProto_UINT32         TensorProto_DataType = 12
-	TensorProto_UINT64         TensorProto_DataType = 13
-	TensorProto_COMPLEX64      TensorProto_DataType = 14
-	TensorProto_COMPLEX128     TensorProto_DataType = 15
-	TensorProto_BFLOAT16       TensorProto_DataType = 16
-	TensorProto_FLOAT8E4M3FN   TensorProto_DataType = 17
-	TensorProto_FLOAT8E4M3FNUZ TensorProto_DataType = 18
-	TensorProto_FLOAT8E5M2     TensorProto_DataType = 19
-	TensorProto_FLOAT8E5M2FNUZ TensorProto_DataType = 20
-	TensorProto_UINT4          TensorProto_DataType = 21
-	TensorProto_INT4           TensorProto_DataType = 22
-	TensorProto_FLOAT4E2M1     TensorProto_DataType = 23
-	TensorProto_FLOAT8E8M0     TensorProto_DataType = 24
-	TensorProto_UINT2          TensorProto_DataType = 25
-	TensorProto_INT2           TensorProto_DataType = 26
-)
-
-// Enum value maps for TensorProto_DataType.
-var (
-	TensorProto_DataType_name = map[int32]string{
-		0:  "UNDEFINED",
-		1:  "FLOAT",
-		2:  "UINT8",
-		3:  "INT8",
-		4:  "UINT16",
-		5:  "INT16",
-		6:  "INT32",
-		7:  "INT64",
-		8:  "STRING",
-		9:  "BOOL",
-		10: "FLOAT16",
-		11: "DOUBLE",
-		12: "UINT32",
-		13: "UINT64",
-		14: "COMPLEX64",
-		15: "COMPLEX128",
-		16: "BFLOAT16",
-		17: "FLOAT8E4M3FN",
-		18: "FLOAT8E4M3FNUZ",
-		19: "FLOAT8E5M2",
-		20: "FLOAT8E5M2FNUZ",
-		21: "UINT4",
-		22: "INT4",
-		23: "FLOAT4E2M1",
-		24: "FLOAT8E8M0",
-		25: "UINT2",
-		26: "INT2",
-	}
-	TensorProto_DataType_value = map[string]int32{
-		"UNDEFINED":      0,
-		"FLOAT":          1,
-		"UINT8":          2,
-		"INT8":           3,
-		"UINT16":         4,
-		"INT16":          5,
-		"INT32":          6,
-		"INT64":          7,
-		"STRING":         8,
-		"BOOL":           9,
-		"FLOAT16":        10,
-		"DOUBLE":         11,
-		"UINT32":         12,
-		"UINT64":         13,
-		"COMPLEX64":      14,
-		"COMPLEX128":     15,
-		"BFLOAT16":       16,
-		"FLOAT8E4M3FN":   17,
-		"FLOAT8E4M3FNUZ": 18,
-		"FLOAT8E5M2":     19,
-		"FLOAT8E5M2FNUZ": 20,
-		"UINT4":          21,
-		"INT4":           22,
-		"FLOAT4E2M1":     23,
-		"FLOAT8E8M0":     24,
-		"UINT2":          25,
-		"INT2":           26,
-	}
-)
-
-func (x TensorProto_DataType) Enum() *TensorProto_DataType {
-	p := new(TensorProto_DataType)
-	*p = x
-	return p
-}
-
-func (x TensorProto_DataType) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (TensorProto_DataType) Descriptor() protoreflect.EnumDescriptor {
-	return file_puretrt_internal_onnx_onnx_proto_enumTypes[1].Descriptor()
-}
-
-func (TensorProto_DataType) Type() protoreflect.EnumType {
-	return &file_puretrt_internal_onnx_onnx_proto_enumTypes[1]
-}
-
-func (x TensorProto_DataType) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Do not use.
-func (x *TensorProto_DataType) UnmarshalJSON(b []byte) error {
-	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
-	if err != nil {
-		return err
-	}
-	*x = TensorProto_DataType(num)
-	return nil
-}
-
-// Deprecated: Use TensorProto_DataType.Descriptor instead.
-func (TensorProto_DataType) EnumDescriptor() ([]byte, []int) {
-	return file_puretrt_internal_onnx_onnx_proto_rawDescGZIP(), []int{7, 0}
-}
-
 type TensorProto_DataLocation int32
 
 const (
@@ -282,11 +151,11 @@ func (x TensorProto_DataLocation) String() string {
 }
 
 func (TensorProto_DataLocation) Descriptor() protoreflect.EnumDescriptor {
-	return file_puretrt_internal_onnx_onnx_proto_enumTypes[2].Descriptor()
+	return file_puretrt_internal_onnx_onnx_proto_enumTypes[1].Descriptor()
 }
 
 func (TensorProto_DataLocation) Type() protoreflect.EnumType {
-	return &file_puretrt_internal_onnx_onnx_proto_enumTypes[2]
+	return &file_puretrt_internal_onnx_onnx_proto_enumTypes[1]
 }
 
 func (x TensorProto_DataLocation) Number() protoreflect.EnumNumber {
@@ -305,7 +174,7 @@ func (x *TensorProto_DataLocation) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use TensorProto_DataLocation.Descriptor instead.
 func (TensorProto_DataLocation) EnumDescriptor() ([]byte, []int) {
-	return file_puretrt_internal_onnx_onnx_proto_rawDescGZIP(), []int{7, 1}
+	return file_puretrt_internal_onnx_onnx_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type ModelProto struct {
@@ -1059,7 +928,7 @@ func (x *AttributeProto) GetSparseTensors() []*SparseTensorProto {
 type TensorProto struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
 	Dims          []int64                   `protobuf:"varint,1,rep,name=dims" json:"dims,omitempty"`
-	DataType      *int32                    `protobuf:"varint,2,opt,name=data_type,json=dataType" json:"data_type,omitempty"`
+	DataType      *int32                    `protobuf:"varint,2,opt,name=data_type,json=dataType" json:"data_type,omitempty"` // a tensor.DataType
 	FloatData     []float32                 `protobuf:"fixed32,4,rep,packed,name=float_data,json=floatData" json:"float_data,omitempty"`
 	Int32Data     []int32                   `protobuf:"varint,5,rep,packed,name=int32_data,json=int32Data" json:"int32_data,omitempty"`
 	StringData    [][]byte                  `protobuf:"bytes,6,rep,name=string_data,json=stringData" json:"string_data,omitempty"`
@@ -1957,7 +1826,7 @@ const file_puretrt_internal_onnx_onnx_proto_rawDesc = "" +
 	"\x0eSPARSE_TENSORS\x10\f\x12\x0e\n" +
 	"\n" +
 	"TYPE_PROTO\x10\r\x12\x0f\n" +
-	"\vTYPE_PROTOS\x10\x0e\"\xfc\a\n" +
+	"\vTYPE_PROTOS\x10\x0e\"\x8b\x05\n" +
 	"\vTensorProto\x12\x12\n" +
 	"\x04dims\x18\x01 \x03(\x03R\x04dims\x12\x1b\n" +
 	"\tdata_type\x18\x02 \x01(\x05R\bdataType\x12!\n" +
@@ -1980,45 +1849,7 @@ const file_puretrt_internal_onnx_onnx_proto_rawDesc = "" +
 	"doc_string\x18\f \x01(\tR\tdocString\x12R\n" +
 	"\rexternal_data\x18\r \x03(\v2-.puretrt.internal.onnx.StringStringEntryProtoR\fexternalData\x12T\n" +
 	"\rdata_location\x18\x0e \x01(\x0e2/.puretrt.internal.onnx.TensorProto.DataLocationR\fdataLocation\x12T\n" +
-	"\x0emetadata_props\x18\x10 \x03(\v2-.puretrt.internal.onnx.StringStringEntryProtoR\rmetadataProps\"\xee\x02\n" +
-	"\bDataType\x12\r\n" +
-	"\tUNDEFINED\x10\x00\x12\t\n" +
-	"\x05FLOAT\x10\x01\x12\t\n" +
-	"\x05UINT8\x10\x02\x12\b\n" +
-	"\x04INT8\x10\x03\x12\n" +
-	"\n" +
-	"\x06UINT16\x10\x04\x12\t\n" +
-	"\x05INT16\x10\x05\x12\t\n" +
-	"\x05INT32\x10\x06\x12\t\n" +
-	"\x05INT64\x10\a\x12\n" +
-	"\n" +
-	"\x06STRING\x10\b\x12\b\n" +
-	"\x04BOOL\x10\t\x12\v\n" +
-	"\aFLOAT16\x10\n" +
-	"\x12\n" +
-	"\n" +
-	"\x06DOUBLE\x10\v\x12\n" +
-	"\n" +
-	"\x06UINT32\x10\f\x12\n" +
-	"\n" +
-	"\x06UINT64\x10\r\x12\r\n" +
-	"\tCOMPLEX64\x10\x0e\x12\x0e\n" +
-	"\n" +
-	"COMPLEX128\x10\x0f\x12\f\n" +
-	"\bBFLOAT16\x10\x10\x12\x10\n" +
-	"\fFLOAT8E4M3FN\x10\x11\x12\x12\n" +
-	"\x0eFLOAT8E4M3FNUZ\x10\x12\x12\x0e\n" +
-	"\n" +
-	"FLOAT8E5M2\x10\x13\x12\x12\n" +
-	"\x0eFLOAT8E5M2FNUZ\x10\x14\x12\t\n" +
-	"\x05UINT4\x10\x15\x12\b\n" +
-	"\x04INT4\x10\x16\x12\x0e\n" +
-	"\n" +
-	"FLOAT4E2M1\x10\x17\x12\x0e\n" +
-	"\n" +
-	"FLOAT8E8M0\x10\x18\x12\t\n" +
-	"\x05UINT2\x10\x19\x12\b\n" +
-	"\x04INT2\x10\x1a\")\n" +
+	"\x0emetadata_props\x18\x10 \x03(\v2-.puretrt.internal.onnx.StringStringEntryProtoR\rmetadataProps\")\n" +
 	"\fDataLocation\x12\v\n" +
 	"\aDEFAULT\x10\x00\x12\f\n" +
 	"\bEXTERNAL\x10\x01\"\xa1\x01\n" +
@@ -2079,77 +1910,76 @@ func file_puretrt_internal_onnx_onnx_proto_rawDescGZIP() []byte {
 	return file_puretrt_internal_onnx_onnx_proto_rawDescData
 }
 
-var file_puretrt_internal_onnx_onnx_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_puretrt_internal_onnx_onnx_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_puretrt_internal_onnx_onnx_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_puretrt_internal_onnx_onnx_proto_goTypes = []any{
 	(AttributeProto_AttributeType)(0),  // 0: puretrt.internal.onnx.AttributeProto.AttributeType
-	(TensorProto_DataType)(0),          // 1: puretrt.internal.onnx.TensorProto.DataType
-	(TensorProto_DataLocation)(0),      // 2: puretrt.internal.onnx.TensorProto.DataLocation
-	(*ModelProto)(nil),                 // 3: puretrt.internal.onnx.ModelProto
-	(*OperatorSetIdProto)(nil),         // 4: puretrt.internal.onnx.OperatorSetIdProto
-	(*StringStringEntryProto)(nil),     // 5: puretrt.internal.onnx.StringStringEntryProto
-	(*GraphProto)(nil),                 // 6: puretrt.internal.onnx.GraphProto
-	(*FunctionProto)(nil),              // 7: puretrt.internal.onnx.FunctionProto
-	(*NodeProto)(nil),                  // 8: puretrt.internal.onnx.NodeProto
-	(*AttributeProto)(nil),             // 9: puretrt.internal.onnx.AttributeProto
-	(*TensorProto)(nil),                // 10: puretrt.internal.onnx.TensorProto
-	(*SparseTensorProto)(nil),          // 11: puretrt.internal.onnx.SparseTensorProto
-	(*ValueInfoProto)(nil),             // 12: puretrt.internal.onnx.ValueInfoProto
-	(*TensorShapeProto)(nil),           // 13: puretrt.internal.onnx.TensorShapeProto
-	(*TypeProto)(nil),                  // 14: puretrt.internal.onnx.TypeProto
-	(*TensorShapeProto_Dimension)(nil), // 15: puretrt.internal.onnx.TensorShapeProto.Dimension
-	(*TypeProto_Tensor)(nil),           // 16: puretrt.internal.onnx.TypeProto.Tensor
-	(*TypeProto_Sequence)(nil),         // 17: puretrt.internal.onnx.TypeProto.Sequence
-	(*TypeProto_Map)(nil),              // 18: puretrt.internal.onnx.TypeProto.Map
-	(*TypeProto_SparseTensor)(nil),     // 19: puretrt.internal.onnx.TypeProto.SparseTensor
-	(*TypeProto_Optional)(nil),         // 20: puretrt.internal.onnx.TypeProto.Optional
+	(TensorProto_DataLocation)(0),      // 1: puretrt.internal.onnx.TensorProto.DataLocation
+	(*ModelProto)(nil),                 // 2: puretrt.internal.onnx.ModelProto
+	(*OperatorSetIdProto)(nil),         // 3: puretrt.internal.onnx.OperatorSetIdProto
+	(*StringStringEntryProto)(nil),     // 4: puretrt.internal.onnx.StringStringEntryProto
+	(*GraphProto)(nil),                 // 5: puretrt.internal.onnx.GraphProto
+	(*FunctionProto)(nil),              // 6: puretrt.internal.onnx.FunctionProto
+	(*NodeProto)(nil),                  // 7: puretrt.internal.onnx.NodeProto
+	(*AttributeProto)(nil),             // 8: puretrt.internal.onnx.AttributeProto
+	(*TensorProto)(nil),                // 9: puretrt.internal.onnx.TensorProto
+	(*SparseTensorProto)(nil),          // 10: puretrt.internal.onnx.SparseTensorProto
+	(*ValueInfoProto)(nil),             // 11: puretrt.internal.onnx.ValueInfoProto
+	(*TensorShapeProto)(nil),           // 12: puretrt.internal.onnx.TensorShapeProto
+	(*TypeProto)(nil),                  // 13: puretrt.internal.onnx.TypeProto
+	(*TensorShapeProto_Dimension)(nil), // 14: puretrt.internal.onnx.TensorShapeProto.Dimension
+	(*TypeProto_Tensor)(nil),           // 15: puretrt.internal.onnx.TypeProto.Tensor
+	(*TypeProto_Sequence)(nil),         // 16: puretrt.internal.onnx.TypeProto.Sequence
+	(*TypeProto_Map)(nil),              // 17: puretrt.internal.onnx.TypeProto.Map
+	(*TypeProto_SparseTensor)(nil),     // 18: puretrt.internal.onnx.TypeProto.SparseTensor
+	(*TypeProto_Optional)(nil),         // 19: puretrt.internal.onnx.TypeProto.Optional
 }
 var file_puretrt_internal_onnx_onnx_proto_depIdxs = []int32{
-	6,  // 0: puretrt.internal.onnx.ModelProto.graph:type_name -> puretrt.internal.onnx.GraphProto
-	4,  // 1: puretrt.internal.onnx.ModelProto.opset_import:type_name -> puretrt.internal.onnx.OperatorSetIdProto
-	5,  // 2: puretrt.internal.onnx.ModelProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	7,  // 3: puretrt.internal.onnx.ModelProto.functions:type_name -> puretrt.internal.onnx.FunctionProto
-	8,  // 4: puretrt.internal.onnx.GraphProto.node:type_name -> puretrt.internal.onnx.NodeProto
-	10, // 5: puretrt.internal.onnx.GraphProto.initializer:type_name -> puretrt.internal.onnx.TensorProto
-	12, // 6: puretrt.internal.onnx.GraphProto.input:type_name -> puretrt.internal.onnx.ValueInfoProto
-	12, // 7: puretrt.internal.onnx.GraphProto.output:type_name -> puretrt.internal.onnx.ValueInfoProto
-	12, // 8: puretrt.internal.onnx.GraphProto.value_info:type_name -> puretrt.internal.onnx.ValueInfoProto
-	11, // 9: puretrt.internal.onnx.GraphProto.sparse_initializer:type_name -> puretrt.internal.onnx.SparseTensorProto
-	5,  // 10: puretrt.internal.onnx.GraphProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	8,  // 11: puretrt.internal.onnx.FunctionProto.node:type_name -> puretrt.internal.onnx.NodeProto
-	4,  // 12: puretrt.internal.onnx.FunctionProto.opset_import:type_name -> puretrt.internal.onnx.OperatorSetIdProto
-	9,  // 13: puretrt.internal.onnx.FunctionProto.attribute_proto:type_name -> puretrt.internal.onnx.AttributeProto
-	12, // 14: puretrt.internal.onnx.FunctionProto.value_info:type_name -> puretrt.internal.onnx.ValueInfoProto
-	5,  // 15: puretrt.internal.onnx.FunctionProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	9,  // 16: puretrt.internal.onnx.NodeProto.attribute:type_name -> puretrt.internal.onnx.AttributeProto
-	5,  // 17: puretrt.internal.onnx.NodeProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	10, // 18: puretrt.internal.onnx.AttributeProto.t:type_name -> puretrt.internal.onnx.TensorProto
-	6,  // 19: puretrt.internal.onnx.AttributeProto.g:type_name -> puretrt.internal.onnx.GraphProto
-	10, // 20: puretrt.internal.onnx.AttributeProto.tensors:type_name -> puretrt.internal.onnx.TensorProto
-	6,  // 21: puretrt.internal.onnx.AttributeProto.graphs:type_name -> puretrt.internal.onnx.GraphProto
-	14, // 22: puretrt.internal.onnx.AttributeProto.tp:type_name -> puretrt.internal.onnx.TypeProto
-	14, // 23: puretrt.internal.onnx.AttributeProto.type_protos:type_name -> puretrt.internal.onnx.TypeProto
+	5,  // 0: puretrt.internal.onnx.ModelProto.graph:type_name -> puretrt.internal.onnx.GraphProto
+	3,  // 1: puretrt.internal.onnx.ModelProto.opset_import:type_name -> puretrt.internal.onnx.OperatorSetIdProto
+	4,  // 2: puretrt.internal.onnx.ModelProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	6,  // 3: puretrt.internal.onnx.ModelProto.functions:type_name -> puretrt.internal.onnx.FunctionProto
+	7,  // 4: puretrt.internal.onnx.GraphProto.node:type_name -> puretrt.internal.onnx.NodeProto
+	9,  // 5: puretrt.internal.onnx.GraphProto.initializer:type_name -> puretrt.internal.onnx.TensorProto
+	11, // 6: puretrt.internal.onnx.GraphProto.input:type_name -> puretrt.internal.onnx.ValueInfoProto
+	11, // 7: puretrt.internal.onnx.GraphProto.output:type_name -> puretrt.internal.onnx.ValueInfoProto
+	11, // 8: puretrt.internal.onnx.GraphProto.value_info:type_name -> puretrt.internal.onnx.ValueInfoProto
+	10, // 9: puretrt.internal.onnx.GraphProto.sparse_initializer:type_name -> puretrt.internal.onnx.SparseTensorProto
+	4,  // 10: puretrt.internal.onnx.GraphProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	7,  // 11: puretrt.internal.onnx.FunctionProto.node:type_name -> puretrt.internal.onnx.NodeProto
+	3,  // 12: puretrt.internal.onnx.FunctionProto.opset_import:type_name -> puretrt.internal.onnx.OperatorSetIdProto
+	8,  // 13: puretrt.internal.onnx.FunctionProto.attribute_proto:type_name -> puretrt.internal.onnx.AttributeProto
+	11, // 14: puretrt.internal.onnx.FunctionProto.value_info:type_name -> puretrt.internal.onnx.ValueInfoProto
+	4,  // 15: puretrt.internal.onnx.FunctionProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	8,  // 16: puretrt.internal.onnx.NodeProto.attribute:type_name -> puretrt.internal.onnx.AttributeProto
+	4,  // 17: puretrt.internal.onnx.NodeProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	9,  // 18: puretrt.internal.onnx.AttributeProto.t:type_name -> puretrt.internal.onnx.TensorProto
+	5,  // 19: puretrt.internal.onnx.AttributeProto.g:type_name -> puretrt.internal.onnx.GraphProto
+	9,  // 20: puretrt.internal.onnx.AttributeProto.tensors:type_name -> puretrt.internal.onnx.TensorProto
+	5,  // 21: puretrt.internal.onnx.AttributeProto.graphs:type_name -> puretrt.internal.onnx.GraphProto
+	13, // 22: puretrt.internal.onnx.AttributeProto.tp:type_name -> puretrt.internal.onnx.TypeProto
+	13, // 23: puretrt.internal.onnx.AttributeProto.type_protos:type_name -> puretrt.internal.onnx.TypeProto
 	0,  // 24: puretrt.internal.onnx.AttributeProto.type:type_name -> puretrt.internal.onnx.AttributeProto.AttributeType
-	11, // 25: puretrt.internal.onnx.AttributeProto.sparse_tensor:type_name -> puretrt.internal.onnx.SparseTensorProto
-	11, // 26: puretrt.internal.onnx.AttributeProto.sparse_tensors:type_name -> puretrt.internal.onnx.SparseTensorProto
-	5,  // 27: puretrt.internal.onnx.TensorProto.external_data:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	2,  // 28: puretrt.internal.onnx.TensorProto.data_location:type_name -> puretrt.internal.onnx.TensorProto.DataLocation
-	5,  // 29: puretrt.internal.onnx.TensorProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	10, // 30: puretrt.internal.onnx.SparseTensorProto.values:type_name -> puretrt.internal.onnx.TensorProto
-	10, // 31: puretrt.internal.onnx.SparseTensorProto.indices:type_name -> puretrt.internal.onnx.TensorProto
-	14, // 32: puretrt.internal.onnx.ValueInfoProto.type:type_name -> puretrt.internal.onnx.TypeProto
-	5,  // 33: puretrt.internal.onnx.ValueInfoProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
-	15, // 34: puretrt.internal.onnx.TensorShapeProto.dim:type_name -> puretrt.internal.onnx.TensorShapeProto.Dimension
-	16, // 35: puretrt.internal.onnx.TypeProto.tensor_type:type_name -> puretrt.internal.onnx.TypeProto.Tensor
-	17, // 36: puretrt.internal.onnx.TypeProto.sequence_type:type_name -> puretrt.internal.onnx.TypeProto.Sequence
-	18, // 37: puretrt.internal.onnx.TypeProto.map_type:type_name -> puretrt.internal.onnx.TypeProto.Map
-	19, // 38: puretrt.internal.onnx.TypeProto.sparse_tensor_type:type_name -> puretrt.internal.onnx.TypeProto.SparseTensor
-	20, // 39: puretrt.internal.onnx.TypeProto.optional_type:type_name -> puretrt.internal.onnx.TypeProto.Optional
-	13, // 40: puretrt.internal.onnx.TypeProto.Tensor.shape:type_name -> puretrt.internal.onnx.TensorShapeProto
-	14, // 41: puretrt.internal.onnx.TypeProto.Sequence.elem_type:type_name -> puretrt.internal.onnx.TypeProto
-	14, // 42: puretrt.internal.onnx.TypeProto.Map.value_type:type_name -> puretrt.internal.onnx.TypeProto
-	13, // 43: puretrt.internal.onnx.TypeProto.SparseTensor.shape:type_name -> puretrt.internal.onnx.TensorShapeProto
-	14, // 44: puretrt.internal.onnx.TypeProto.Optional.elem_type:type_name -> puretrt.internal.onnx.TypeProto
+	10, // 25: puretrt.internal.onnx.AttributeProto.sparse_tensor:type_name -> puretrt.internal.onnx.SparseTensorProto
+	10, // 26: puretrt.internal.onnx.AttributeProto.sparse_tensors:type_name -> puretrt.internal.onnx.SparseTensorProto
+	4,  // 27: puretrt.internal.onnx.TensorProto.external_data:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	1,  // 28: puretrt.internal.onnx.TensorProto.data_location:type_name -> puretrt.internal.onnx.TensorProto.DataLocation
+	4,  // 29: puretrt.internal.onnx.TensorProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	9,  // 30: puretrt.internal.onnx.SparseTensorProto.values:type_name -> puretrt.internal.onnx.TensorProto
+	9,  // 31: puretrt.internal.onnx.SparseTensorProto.indices:type_name -> puretrt.internal.onnx.TensorProto
+	13, // 32: puretrt.internal.onnx.ValueInfoProto.type:type_name -> puretrt.internal.onnx.TypeProto
+	4,  // 33: puretrt.internal.onnx.ValueInfoProto.metadata_props:type_name -> puretrt.internal.onnx.StringStringEntryProto
+	14, // 34: puretrt.internal.onnx.TensorShapeProto.dim:type_name -> puretrt.internal.onnx.TensorShapeProto.Dimension
+	15, // 35: puretrt.internal.onnx.TypeProto.tensor_type:type_name -> puretrt.internal.onnx.TypeProto.Tensor
+	16, // 36: puretrt.internal.onnx.TypeProto.sequence_type:type_name -> puretrt.internal.onnx.TypeProto.Sequence
+	17, // 37: puretrt.internal.onnx.TypeProto.map_type:type_name -> puretrt.internal.onnx.TypeProto.Map
+	18, // 38: puretrt.internal.onnx.TypeProto.sparse_tensor_type:type_name -> puretrt.internal.onnx.TypeProto.SparseTensor
+	19, // 39: puretrt.internal.onnx.TypeProto.optional_type:type_name -> puretrt.internal.onnx.TypeProto.Optional
+	12, // 40: puretrt.internal.onnx.TypeProto.Tensor.shape:type_name -> puretrt.internal.onnx.TensorShapeProto
+	13, // 41: puretrt.internal.onnx.TypeProto.Sequence.elem_type:type_name -> puretrt.internal.onnx.TypeProto
+	13, // 42: puretrt.internal.onnx.TypeProto.Map.value_type:type_name -> puretrt.internal.onnx.TypeProto
+	12, // 43: puretrt.internal.onnx.TypeProto.SparseTensor.shape:type_name -> puretrt.internal.onnx.TensorShapeProto
+	13, // 44: puretrt.internal.onnx.TypeProto.Optional.elem_type:type_name -> puretrt.internal.onnx.TypeProto
 	45, // [45:45] is the sub-list for method output_type
 	45, // [45:45] is the sub-list for method input_type
 	45, // [45:45] is the sub-list for extension type_name
@@ -2178,7 +2008,7 @@ func file_puretrt_internal_onnx_onnx_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_puretrt_internal_onnx_onnx_proto_rawDesc), len(file_puretrt_internal_onnx_onnx_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      2,
 			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -161,7 +161,7 @@ func checkBody(n *NodeProto, name string, inputs, outputs int) error {
 	}
 	// Old IR versions list initializers among the inputs.
 	weights := g.initializerNames()
-	fed := len(slices.DeleteFunc(valueNames(g.Input), func(name string) bool { return weights[name] }))
+	fed := len(slices.DeleteFunc(each(g.Input, (*ValueInfoProto).GetName), func(name string) bool { return weights[name] }))
 	if len(g.Input) != inputs && fed != inputs || len(g.Output) != outputs {
 		return fmt.Errorf("its %s has %d inputs and %d outputs, but needs %d and %d", name, len(g.Input), len(g.Output), inputs, outputs)
 	}

@@ -18,8 +18,11 @@ func (m *Model) DropNonTensorOutputs() error {
 	if len(kept) == 0 {
 		return errors.New("every output of the model is a sequence or a map, and only tensors can be returned: export it with tensor outputs (for scikit-learn, with zipmap=False)")
 	}
-	g.Output = kept
-	g.removeDeadNodes()
+	needed := map[string]bool{}
+	for _, v := range kept {
+		needed[v.GetName()] = true
+	}
+	g.Output, g.Node = kept, LiveNodes(g.Node, needed)
 	return nil
 }
 
@@ -30,14 +33,9 @@ func isContainer(t *TypeProto) bool {
 	return t.GetSequenceType() != nil || t.GetMapType() != nil
 }
 
-// removeDeadNodes removes the nodes of a sorted graph that no output depends on.
-func (g *GraphProto) removeDeadNodes() {
-	needed := map[string]bool{}
-	for _, v := range g.Output {
-		needed[v.GetName()] = true
-	}
-	var live []*NodeProto
-	for _, n := range slices.Backward(g.Node) {
+// LiveNodes returns those of some sorted nodes that the needed values depend on, and adds what they use to needed.
+func LiveNodes(nodes []*NodeProto, needed map[string]bool) (live []*NodeProto) {
+	for _, n := range slices.Backward(nodes) {
 		if slices.ContainsFunc(n.Output, func(name string) bool { return needed[name] }) {
 			live = append(live, n)
 			for _, name := range n.Uses() {
@@ -46,7 +44,7 @@ func (g *GraphProto) removeDeadNodes() {
 		}
 	}
 	slices.Reverse(live)
-	g.Node = live
+	return live
 }
 
 // Pruned returns the model without the nodes and initializers that no output depends

@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"math"
 	"slices"
 	"strconv"
 
@@ -207,14 +206,6 @@ func (r *Ranges) Assume(checked Range, size Dim) {
 	}
 }
 
-// typeLimits has the limits of each integer type, as far as int64 holds them.
-var typeLimits = map[tensor.DataType]interval{
-	tensor.TypeBool: {0, 1}, tensor.TypeInt8: {math.MinInt8, math.MaxInt8}, tensor.TypeUint8: {0, math.MaxUint8},
-	tensor.TypeInt16: {math.MinInt16, math.MaxInt16}, tensor.TypeUint16: {0, math.MaxUint16},
-	tensor.TypeInt32: {math.MinInt32, math.MaxInt32}, tensor.TypeUint32: {0, math.MaxUint32},
-	tensor.TypeInt64: unbounded, tensor.TypeUint64: {0, math.MaxInt64},
-}
-
 // Of returns the range of v, which may be nil.
 func (r *Ranges) Of(v *Value) Range {
 	if v == nil {
@@ -230,7 +221,7 @@ func (r *Ranges) Of(v *Value) Range {
 
 func (r *Ranges) find(v *Value) Range {
 	t := v.Type.DataType()
-	limits, isInteger := typeLimits[t]
+	limits, isInteger := wholeRanges[t]
 	if !isInteger {
 		return Range{}
 	}

@@ -14,7 +14,7 @@ var keepMagnitude = Ops("Abs Cast Ceil Expand Flatten Floor Gather Identity Neg 
 
 // magnitude bounds the finite elements of a float tensor that is computed from integers and constants, such as a scaled size.
 func (r *Ranges) magnitude(v *Value) Dim {
-	if v == nil || !isFloat(v.Type.DataType()) {
+	if v == nil || !IsFloat(v.Type.DataType()) {
 		return r.Of(v).Magnitude()
 	}
 	most, ok := r.magnitudes[v]
@@ -117,7 +117,7 @@ func (r *Ranges) leastGiven(v, x *Value, low float64, depth int) float64 {
 		return of(0) + of(1)
 	case op == "Min" && len(n.In) == 2:
 		return min(of(0), of(1))
-	case (op == "Mul" || op == "Div") && isFloat(v.Type.Elem) && n.Operand(1).Type.Shape.Len() == 1:
+	case (op == "Mul" || op == "Div") && IsFloat(v.Type.Elem) && n.Operand(1).Type.Shape.Len() == 1:
 		data, folded := n.Operand(1).Folded()
 		factor, ok := widen[float64](data)
 		if !folded || !ok || factor[0] <= 0 {

@@ -14,7 +14,7 @@ func (r *Ranges) result(n *Node, output int) Range {
 	of := func(i int) Range { return r.Of(n.Operand(i)) }
 	switch n.Op() {
 	case "Cast":
-		if isFloat(n.OperandType(0).Elem) {
+		if IsFloat(n.OperandType(0).Elem) {
 			most := r.magnitude(x)
 			return Range{Low: negate(most), High: most}
 		}

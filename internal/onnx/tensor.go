@@ -66,22 +66,31 @@ func (m *Model) Tensor(t *TensorProto) (tensor.Tensor, error) {
 	return tensor.FromBytes(dt, list.Bytes(), t.Dims...), nil
 }
 
+// The types of ONNX that the code names and that package tensor has no constant for.
+const (
+	typeComplex64  tensor.DataType = 14
+	typeComplex128 tensor.DataType = 15
+	TypeFloat8E5M2 tensor.DataType = 19
+	TypeUint4      tensor.DataType = 21
+)
+
 // typedData returns the list that ONNX assigns to t's type, and how many bytes
 // of data each of its numbers holds.
 func (t *TensorProto) typedData() (list tensor.Tensor, width int) {
-	switch TensorProto_DataType(t.GetDataType()) {
-	case TensorProto_FLOAT, TensorProto_COMPLEX64:
+	dt := dataType(t.GetDataType())
+	switch dt {
+	case tensor.TypeFloat32, typeComplex64:
 		return flat(t.FloatData), 4
-	case TensorProto_DOUBLE, TensorProto_COMPLEX128:
+	case tensor.TypeFloat64, typeComplex128:
 		return flat(t.DoubleData), 8
-	case TensorProto_INT64:
+	case tensor.TypeInt64:
 		return flat(t.Int64Data), 8
-	case TensorProto_UINT64:
+	case tensor.TypeUint64:
 		return flat(t.Uint64Data), 8
-	case TensorProto_UINT32:
+	case tensor.TypeUint32:
 		return flat(t.Uint64Data), 4
 	}
-	return flat(t.Int32Data), max(dataType(t.GetDataType()).Bits()/8, 1)
+	return flat(t.Int32Data), max(dt.Bits()/8, 1)
 }
 
 func flat[T tensor.Element](list []T) tensor.Tensor { return tensor.Of(list, int64(len(list))) }
@@ -96,7 +105,7 @@ func (t *TensorProto) check() error {
 		return fmt.Errorf("it has %d dimensions, and the limit is %d", len(shape), MaxRank)
 	case shape.Len() < 0:
 		return fmt.Errorf("its shape %s is negative or too large", shape)
-	case t.GetDataType() == int32(TensorProto_STRING) && shape.Len() != int64(len(t.StringData)):
+	case dt == tensor.TypeString && shape.Len() != int64(len(t.StringData)):
 		return fmt.Errorf("%s%s needs %d strings, but it has %d", dt, shape, shape.Len(), len(t.StringData))
 	case t.IsExternal():
 		_, err := t.External()

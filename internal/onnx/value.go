@@ -18,15 +18,7 @@ func (v *Value) Rank() int {
 }
 
 // Dim returns the size of an axis, which counts from the end if it is negative. It is unknown if there is none. v may be nil.
-func (v *Value) Dim(axis int) Dim {
-	if axis < 0 {
-		axis += v.Rank()
-	}
-	if axis < 0 || axis >= v.Rank() {
-		return Dim{}
-	}
-	return v.Dims[axis]
-}
+func (v *Value) Dim(axis int) Dim { return at(valueDims(v), normalAxis(int64(axis), v.Rank()), Dim{}) }
 
 // Folded returns v's data if that is the same in every run: a constant of any size, or what
 // follows from constants and fixed shapes, within limits on its size. It is for reading only. v may be nil.
@@ -40,7 +32,7 @@ func (v *Value) Folded() (tensor.Tensor, bool) {
 		return tensor.Tensor{}, false
 	}
 	wide := tensor.Of(each(numbers, func(x number) int64 { return x.n }), v.Type.Shape...)
-	if isFloat(v.Type.Elem) {
+	if IsFloat(v.Type.Elem) {
 		wide = tensor.Of(each(numbers, func(x number) float64 { return x.float }), v.Type.Shape...)
 	}
 	data := tensor.Zeros(v.Type.Elem, v.Type.Shape...)

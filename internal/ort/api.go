@@ -1,7 +1,9 @@
 package ort
 
 import (
+	"cmp"
 	"runtime"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -29,9 +31,12 @@ const (
 	sessionGetOutputName                     entry = 37
 	createRunOptions                         entry = 39
 	runOptionsSetTerminate                   entry = 46
+	createTensorAsOrtValue                   entry = 48
 	createTensorWithDataAsOrtValue           entry = 49
 	isTensor                                 entry = 50
 	getTensorMutableData                     entry = 51
+	getStringTensorDataLength                entry = 53
+	getStringTensorContent                   entry = 54
 	castTypeInfoToTensorInfo                 entry = 55
 	getOnnxTypeFromTypeInfo                  entry = 56
 	getTensorElementType                     entry = 60
@@ -72,6 +77,7 @@ const (
 	updateCUDAProviderOptions                entry = 206
 	releaseCUDAProviderOptions               entry = 208
 	memoryInfoGetDeviceType                  entry = 225
+	getResizedStringTensorElementBuffer      entry = 252
 	addExternalInitializersFromFilesInMemory entry = 279
 	tensorTypeAndShapeHasShape               entry = 390 // from apiWithHasShape on
 
@@ -97,34 +103,18 @@ const (
 	onnxTypeTensor = 1
 )
 
-// The C API numbers the element types as ONNX does, but for these three.
-const (
-	cUint2, cInt2, cE8M0          = 24, 25, 26
-	onnxE8M0, onnxUint2, onnxInt2 = 24, 25, 26
-)
+// cTypes has the C API's numbers for E8M0, uint2 and int2. It numbers all other element types as ONNX does.
+var cTypes = map[tensor.DataType]uintptr{24: 26, 25: 24, 26: 25}
 
-func toCType(t tensor.DataType) uintptr {
-	switch t {
-	case onnxE8M0:
-		return cE8M0
-	case onnxUint2:
-		return cUint2
-	case onnxInt2:
-		return cInt2
-	}
-	return uintptr(t)
-}
+func toCType(t tensor.DataType) uintptr { return cmp.Or(cTypes[t], uintptr(t)) }
 
-func fromCType(t uintptr) tensor.DataType {
-	switch t {
-	case cE8M0:
-		return onnxE8M0
-	case cUint2:
-		return onnxUint2
-	case cInt2:
-		return onnxInt2
+func fromCType(number uintptr) tensor.DataType {
+	for t, n := range cTypes {
+		if n == number {
+			return t
+		}
 	}
-	return tensor.DataType(t)
+	return tensor.DataType(number)
 }
 
 // Error is a failure that ONNX Runtime reported.
@@ -150,8 +140,8 @@ func (l *library) begin(op string) *calls { return &calls{library: l, op: op} }
 
 // end releases what the series owns, newest first, and then unpins its memory.
 func (c *calls) end() {
-	for i := len(c.releases) - 1; i >= 0; i-- {
-		c.releases[i]()
+	for _, release := range slices.Backward(c.releases) {
+		release()
 	}
 	c.pins.Unpin()
 }

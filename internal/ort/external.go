@@ -22,10 +22,7 @@ func readExternal(model *onnx.Model) (weights [][]byte, err error) {
 	for _, t := range model.Graph.Initializer {
 		initializers[t] = true
 	}
-	for _, t := range model.AllTensors() {
-		if !t.IsExternal() {
-			continue
-		}
+	for _, t := range model.ExternalTensors() {
 		value, err := model.Tensor(t)
 		if err != nil {
 			return nil, err

@@ -167,12 +167,9 @@ func divisionType(n *onnx.Node) tensor.DataType {
 }
 
 func isInteger(t tensor.DataType) bool {
-	switch t {
-	case tensor.TypeInt8, tensor.TypeInt16, tensor.TypeInt32, tensor.TypeInt64,
-		tensor.TypeUint8, tensor.TypeUint16, tensor.TypeUint32, tensor.TypeUint64:
-		return true
-	}
-	return false
+	return slices.Contains([]tensor.DataType{
+		tensor.TypeInt8, tensor.TypeInt16, tensor.TypeInt32, tensor.TypeInt64, tensor.TypeUint8, tensor.TypeUint16, tensor.TypeUint32, tensor.TypeUint64,
+	}, t)
 }
 
 // guardDivision keeps an integer Div or Mod from raising SIGFPE, which would end the process.
@@ -252,13 +249,7 @@ func (e *emitter) guardReduction(n *onnx.Node) {
 	}
 }
 
-func isEmpty(v *onnx.Value) bool {
-	if v.Data() == nil {
-		return false
-	}
-	value, err := v.Data().Tensor()
-	return err == nil && value.Shape().Len() == 0
-}
+func isEmpty(v *onnx.Value) bool { return v.Data() != nil && v.Data().Info().Shape.Len() == 0 }
 
 // factors gives, for each operator, the input that may be the second factor of an integer product,
 // and that of its zero point. ONNX Runtime fuses DequantizeLinear with the MatMul or Conv that follows.

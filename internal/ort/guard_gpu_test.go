@@ -10,6 +10,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
 )
 
 // guardedForGPU returns a model with the guards for the CUDA provider, and a session that runs it on the CPU.
@@ -48,5 +49,9 @@ func TestDivisionGuardForTheGPUKeepsTheQuotient(t *testing.T) {
 	assert.Equal(t, tensor.Of([]int64{3, math.MinInt64}, 2).Bytes(), out["y"].Bytes())
 	in["b"] = tensor.Of([]int64{2, 0}, 2)
 	_, err = s.Run(t.Context(), in)
-	assert.ErrorContains(t, err, "integer division by zero")
+	want := "integer division by zero"
+	if !harness.Unix { // Either guard can fail first, and on Windows the Reshape's error lacks the node's name.
+		want += "|cannot be reshaped"
+	}
+	assert.Regexp(t, want, err)
 }

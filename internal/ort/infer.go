@@ -87,7 +87,7 @@ func (c *calls) describe(typeInfo uintptr) (tensor.DataType, tensor.Shape) {
 	info := c.get(castTypeInfoToTensorInfo, typeInfo) // part of typeInfo
 	dataType, shape := c.typeAndShape(info)
 	switch {
-	case c.err != nil, dataType == tensor.DataType(onnx.TensorProto_STRING):
+	case c.err != nil, dataType == tensor.TypeString:
 		return tensor.TypeUndefined, nil
 	case len(shape) == 0 && (c.apiVersion < apiWithHasShape || uint8(c.call(tensorTypeAndShapeHasShape, info)) == 0):
 		return dataType, nil

@@ -101,16 +101,14 @@ var cudaGetLastError = native.DeclareCUDA("cudaGetLastError")
 func (c *calls) useCleanThread(stream *cuda.Stream) {
 	runtime.LockOSThread()
 	c.releases = append(c.releases, runtime.UnlockOSThread)
-	call := native.HandleOf(stream).Scope.Begin("clear CUDA's last error")
-	defer call.End()
-	cudaGetLastError.Call(call)
+	_ = native.HandleOf(stream).Scope.Do("clear CUDA's last error", func(call *native.Call) { cudaGetLastError.Call(call) })
 }
 
 // provider is the part of a session that runs on the CUDA provider.
 type provider struct {
 	stream *cuda.Stream
 	// lock is held during a run, since all runs share the stream's cuBLAS and cuDNN handles. A waiter can give up on it.
-	lock chan struct{}
+	lock native.Lock
 	runs int
 	// queued says that the last run returned before its work was done.
 	queued bool
@@ -127,7 +125,7 @@ func (l *library) newProvider(session uintptr, stream *cuda.Stream) (*provider, 
 	const deviceAllocator, defaultMemory, pinnedMemory = 0, 0, ^uintptr(0)
 	c := l.begin("place the model on the GPU")
 	defer c.end()
-	p := &provider{stream: stream, lock: make(chan struct{}, 1), onGPU: map[string]bool{}}
+	p := &provider{stream: stream, lock: make(native.Lock, 1), onGPU: map[string]bool{}}
 	c.findOnGPU(p.onGPU, session, sessionGetInputCount, sessionGetInputName, sessionGetMemoryInfoForInputs)
 	c.findOnGPU(p.onGPU, session, sessionGetOutputCount, sessionGetOutputName, sessionGetMemoryInfoForOutputs)
 	for _, group := range c.list(sessionGetEpGraphAssignmentInfo, session) {

@@ -37,12 +37,10 @@ type deviceInput struct {
 
 // runOnGPU is [Session.RunInto] on the CUDA provider.
 func (s *Session) runOnGPU(ctx context.Context, inputs, into tensor.Map) (outputs tensor.Map, err error) {
-	select {
-	case s.gpu.lock <- struct{}{}:
-		defer func() { <-s.gpu.lock }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := s.gpu.lock.Acquire(ctx); err != nil {
+		return nil, err
 	}
+	defer s.gpu.lock.Release()
 	r := gpuRun{calls: s.library.begin("run the model"), provider: s.gpu, session: s, wait: len(s.gpu.cpuNodes) > 0 || s.branches}
 	defer r.end()
 	r.useCleanThread(r.stream)

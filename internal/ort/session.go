@@ -173,10 +173,7 @@ func (s *Session) RunInto(ctx context.Context, inputs, into tensor.Map) (tensor.
 		c.own(releaseValue, value)
 	}
 	if c.err != nil {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		return nil, c.err
+		return nil, cmp.Or(ctx.Err(), c.err)
 	}
 
 	outputs := make(tensor.Map, len(s.outputs))

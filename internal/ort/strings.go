@@ -5,13 +5,6 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-const (
-	createTensorAsOrtValue              entry = 48
-	getStringTensorDataLength           entry = 53
-	getStringTensorContent              entry = 54
-	getResizedStringTensorElementBuffer entry = 252
-)
-
 // newValue returns an OrtValue for a valid host tensor. It shares t's memory, unless t holds strings.
 func (c *calls) newValue(t tensor.Tensor) uintptr {
 	shape, rank, dataType := pin(c, t.Shape()), uintptr(len(t.Shape())), toCType(t.DataType())

@@ -21,6 +21,8 @@ const (
 	CheckPosition CheckKind = "position"
 	// CheckDivisor finds an integer division by zero.
 	CheckDivisor CheckKind = "divisor"
+	// CheckFloats finds in an input a NaN, an infinity or a subnormal of which TensorRT would make a plausible wrong result.
+	CheckFloats CheckKind = "floats"
 	// CheckLimit finds what has a result in ONNX, and is beyond TensorRT. The fallback can run that.
 	CheckLimit CheckKind = "limit"
 )
@@ -35,6 +37,9 @@ type Check struct {
 	Low  onnx.Formula `json:"low"`
 	High onnx.Formula `json:"high"`
 	Size onnx.Formula `json:"size"`
+	// For [CheckFloats], which has no formulas, the inputs at these positions must hold nothing that is refused.
+	Inputs  []int      `json:"inputs,omitempty"`
+	Refused FloatClass `json:"refused,omitempty"`
 }
 
 // Uses reports whether one of the check's formulas has such a part.
@@ -44,6 +49,9 @@ func (c *Check) Uses(such func(onnx.Formula) bool) bool {
 
 // Failure says how inputs with these facts fail the check, or returns "", without allocating, if they pass.
 func (c *Check) Failure(inputs Signature, facts []onnx.InputFacts) string {
+	if c.Kind == CheckFloats {
+		return "" // See [Check.FloatFailure].
+	}
 	low, high, size := c.Low.Eval(facts), c.High.Eval(facts), c.Size.Eval(facts)
 	if c.Kind == CheckSizes {
 		if low == high || low == 1 || high == 1 || math.IsNaN(low+high) {

@@ -90,6 +90,13 @@ func ChecksInName(name string, inputs Signature) ([]Check, error) {
 		renumber(&c.Low)
 		renumber(&c.High)
 		renumber(&c.Size)
+		for k, input := range c.Inputs {
+			if input >= 0 && input < len(stored.Inputs) {
+				c.Inputs[k] = inputs.Index(stored.Inputs[input])
+			}
+		}
+		// TensorRT may have dropped an input.
+		c.Inputs = slices.DeleteFunc(c.Inputs, func(input int) bool { return input < 0 || input >= len(inputs) })
 	}
 	return stored.Checks, nil
 }

@@ -63,3 +63,11 @@ func TestChecksInAStoredName(t *testing.T) {
 	assert.NoError(t, err)
 	assert.Empty(t, checks)
 }
+
+func TestACheckOfFloatsInAStoredName(t *testing.T) {
+	const name = "puretrt.checks:PY1BCsMgFET3OUWZ9V80ZOcxsi0uQvypElHRSkrFu+eXQHbzmGFegwupfgrUCybHlNiA8I" +
+		"UmrJbX/V807C4YKGw+LjIlhGhYeHnM7KuwjwdU6wTr3vZKxf34SrfgSaPcZt5qEYuauu7DCQ=="
+	checks, err := program.ChecksInName(name, program.Signature{{Name: "x"}})
+	require.NoError(t, err)
+	assert.Equal(t, []program.Check{{Kind: program.CheckFloats, Node: "a Relu", Inputs: []int{0}, Refused: program.NaN | program.PlusInf}}, checks)
+}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"encoding/json"
+	"math"
 	"os"
 	"strings"
 	"testing"
@@ -260,6 +261,16 @@ func TestTrtexecKeepsAModelsChecks(t *testing.T) {
 			m.run("run", "p", "-i", m.saveArray("bad.npy", inputs[1])).fails(1, "Gather")
 		}
 	})
+}
+
+func TestTrtexecFindsANaNInAnInput(t *testing.T) {
+	m := onFake(t, "rtx")
+	m.write("m.onnx", onnxtest.New().Input("x", tensor.TypeFloat32, 1, 1).Node("MatMul", "x x", "a").Node("Relu", "a", "y").Output("y", tensor.TypeFloat32, 1, 1).Bytes())
+	flags := func(x float64) string {
+		return " --dumpOutput --loadInputs=x:" + m.write("x.bin", tensor.Of([]float32{float32(x)}).Bytes())
+	}
+	m.trtexec("--onnx=m.onnx --saveEngine=p" + flags(3)).passes("] 9\n")
+	m.trtexec("--loadEngine=p"+flags(math.NaN())).fails(1, `"x" holds a NaN`)
 }
 
 func TestTrtexecWidensLayersOfAHalfModel(t *testing.T) {

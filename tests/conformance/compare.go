@@ -23,7 +23,7 @@ func compare(got, want tensor.Tensor) error {
 	switch {
 	case bytes.Equal(got.Bytes(), want.Bytes()):
 		return nil
-	case want.DataType() == tensor.DataType(onnx.TensorProto_FLOAT8E5M2):
+	case want.DataType() == onnx.TypeFloat8E5M2:
 		return compare(asFloat16(got), asFloat16(want))
 	case strings.Contains(want.DataType().String(), "float"):
 		return compareAs(got, want, func(a, b float64) bool {

@@ -203,8 +203,8 @@ type exactCase struct {
 	limit bool
 }
 
-// runExactCases compares each case with ONNX Runtime. The fakes have too few operators for them.
-func runExactCases(t *testing.T, cases map[string]exactCase) {
+// runExactCases compares each case with ONNX Runtime, to within delta. The fakes have too few operators for them.
+func runExactCases(t *testing.T, delta float64, cases map[string]exactCase) {
 	if !harness.Real() {
 		t.Skip("needs a real TensorRT")
 	}
@@ -215,16 +215,16 @@ func runExactCases(t *testing.T, cases map[string]exactCase) {
 				s := partitionOpen(t, g, path, "fallback=0")
 				t.Log(s.Report().Lowered)
 				assert.Len(t, s.Outputs(), len(c.graph.Model().Outputs()))
-				partitionCompare(t, s, path, c.right, 0)
+				partitionCompare(t, s, path, c.right, delta)
 				if c.fail == nil || c.limit && g.Lib.Has(abi.FeatureInt64) && !strings.HasPrefix(name, "Scatter") {
 					return
 				}
 				_, err := s.Run(t.Context(), c.fail)
 				assert.ErrorIs(t, err, trt.ErrInput)
 				assert.ErrorContains(t, err, c.text)
-				partitionCompare(t, s, path, c.right, 0)
+				partitionCompare(t, s, path, c.right, delta)
 				if c.limit {
-					partitionCompare(t, partitionOpen(t, g, path), path, c.fail, 0)
+					partitionCompare(t, partitionOpen(t, g, path), path, c.fail, delta)
 				}
 			})
 		}
@@ -240,7 +240,7 @@ func TestChecksExactIntegers(t *testing.T) {
 	floats := func(values ...float32) tensor.Map { return tensor.Map{"x": tensor.Of(values, 2)} }
 	computed := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Init("prime", int64s(1000003)).Output("y", tensor.TypeInt64, 2).
 		Node("Cast", "x", "whole", onnxtest.Attr("to", int(tensor.TypeInt64))).Node("Mul", "whole prime", "product").Node("Add", "product whole", "y")
-	runExactCases(t, map[string]exactCase{
+	runExactCases(t, 0, map[string]exactCase{
 		"ArgMax":    {graph: on("ArgMax", "x"), right: x(20000000, 20000001, 3)},
 		"ReduceMin": {graph: on("ReduceMin", "x"), right: x(-20000000, -20000001, 3)},
 		"ReduceSum": {on("ReduceSum", "x"), x(16777217, 2, 4), x(math.MaxInt32, 2, 4), `"x"`, true},
@@ -259,7 +259,7 @@ func TestChecksSizesAndDivisors(t *testing.T) {
 		Node("Cast", "root", "side", onnxtest.Attr("to", int(tensor.TypeInt64))).Node("Mul", "side side", "area").Node("Mul", "area big", "huge").
 		Node("Div", "huge big", "end").Node("Slice", "x zero end", "y")
 	x := func(values ...int64) tensor.Map { return tensor.Map{"x": int64s(values...)} }
-	runExactCases(t, map[string]exactCase{
+	runExactCases(t, 0, map[string]exactCase{
 		"a size from a root": {root, x(1, 2, 3), x(1, 2, 3, 4), `computed from "x"`, true},
 		"by an input":        {start().Node("Mod", "big x", "y"), x(7, -3), x(7, 0), `divisor 0, computed from "x"`, false},
 		"by a size less":     {start().Node("Shape", "x", "n").Node("Sub", "n one", "m").Node("Div", "x m", "y"), x(7, 8), x(7), `"x" has the shape [1]`, false},
@@ -272,7 +272,7 @@ func TestChecksExtremeFloats(t *testing.T) {
 	}
 	inf := float32(math.Inf(1))
 	x := func(values ...float32) tensor.Map { return tensor.Map{"x": tensor.Of(values, 3)} }
-	runExactCases(t, map[string]exactCase{
+	runExactCases(t, 0, map[string]exactCase{
 		"ArgMax": {graph: start(tensor.TypeInt64).Node("ArgMax", "x", "y"), right: x(-inf, -inf, -inf)},
 		"TopK":   {graph: start(tensor.TypeInt64).Node("TopK", "x k", "best y"), right: x(-inf, 1, -inf)},
 	})
@@ -307,7 +307,7 @@ func TestChecksExactIndices(t *testing.T) {
 		return tensor.Map{"x": data, "i": tensor.Of(i, 2, 2), "u": tensor.Of([]float32{10, 20, 30, 40}, 2, 2)}
 	}
 	sentence := func(length int64) tensor.Map { return tensor.Map{"x": tensor.Zeros(tensor.TypeFloat32, length, 2)} }
-	runExactCases(t, map[string]exactCase{
+	runExactCases(t, 0, map[string]exactCase{
 		"last row": {graph: start().Init("i", tensor.Of([]int64{-1})).Node("Gather", "x i", "y"), right: tensor.Map{"x": data}},
 		"positions": {
 			start().Init("table", data).Init("zero", int64s(0)).Node("Shape", "x", "shape").Node("Gather", "shape zero", "length").

@@ -3,6 +3,7 @@ package gpu_test
 import (
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -80,6 +81,12 @@ func TestSpecialFloatsAreExact(t *testing.T) {
 			func(g *onnxtest.Graph) { g.Node("Equal", "x masked", "a").Node("Cast", "a", "y", to(f32)) },
 			[]float64{-inf, -1e38}, []float64{1, 0},
 		},
+		"a gathered infinity": {
+			func(g *onnxtest.Graph) {
+				g.Init("table", tensor.Of([]float32{float32(-inf)}, 1)).Node("Cast", "x", "i", to(tensor.TypeInt32)).Node("Gather", "table i", "y")
+			},
+			[]float64{0, 0}, []float64{-inf, -inf},
+		},
 		"casts to float16 and back": {
 			func(g *onnxtest.Graph) {
 				g.Node("Cast", "x", "a", to(tensor.TypeFloat16)).Node("Cast", "a", "y", to(f32))
@@ -115,10 +122,17 @@ func TestSpecialFloatsAreExact(t *testing.T) {
 				graph := fromXToY(x).Init("one", tensor.Of([]float32{1}, 1, 1)).Init("masked", tensor.Of([]float32{float32(-inf)})).
 					Init("zero", tensor.Of([]float32{0})).Init("six", tensor.Of([]float32{6})).Init("epsilon", tensor.Of([]float32{0x1p-140}))
 				c.add(graph)
-				s := harness.Open(session.OpenBytes(t.Context(), graph.Bytes(), partitionOptions(t, g, "fallback=0")))(t)
-				got := harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": x}))(t)["y"])
 				same := func(a, b float64) bool { return a == b || math.IsNaN(a) && math.IsNaN(b) || math.Abs(a-b) < 1e-4 }
-				assert.True(t, slices.EqualFunc(got, c.want, same), "got %v, want %v", got, c.want)
+				levels := []string{"0"}
+				if strings.Contains(name, "sine") { // A higher level could reorder the terms that reduce an angle.
+					levels = append(levels, "3")
+				}
+				for _, level := range levels {
+					options := partitionOptions(t, g, "fallback=0", "trt_builder_optimization_level="+level)
+					s := harness.Open(session.OpenBytes(t.Context(), graph.Bytes(), options))(t)
+					got := harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": x}))(t)["y"])
+					assert.True(t, slices.EqualFunc(got, c.want, same), "level %s: got %v, want %v", level, got, c.want)
+				}
 			})
 		}
 	})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -37,11 +38,7 @@ var spellings = map[string]string{
 
 func camel(enumerator string) (name string) {
 	for word := range strings.SplitSeq(enumerator, "_") {
-		spelling, ok := spellings[word]
-		if !ok {
-			spelling = word[:1] + strings.ToLower(word[1:])
-		}
-		name += spelling
+		name += cmp.Or(spellings[word], word[:1]+strings.ToLower(word[1:]))
 	}
 	return name
 }

@@ -1,6 +1,6 @@
 // Command layergen writes the mechanical part of package builder from the tables of package abi:
-// the enums of the layers' options, the declarations of the methods that the package calls, the
-// getters behind Layer.Settings, and the manual's table of NVIDIA's method names.
+// the enums of the layers' options, the declarations of the methods that the package calls, and
+// the manual's table of NVIDIA's method names.
 //
 //	go -C tools run ./layergen ..
 package main

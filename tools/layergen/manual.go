@@ -31,7 +31,7 @@ func (t *tables) manual(s *source) ([]byte, error) {
 	for _, m := range t.methods {
 		adds := strings.HasPrefix(m.name, "add")
 		changes := strings.HasPrefix(m.name, "set") || strings.Contains(m.name, "arkOutput")
-		if !adds && (!changes || t.layerType(m) != "") {
+		if !adds && (!changes || t.hasOptions(m)) {
 			continue
 		}
 		callers := s.callers(m.variable())

@@ -35,13 +35,6 @@ var (
 
 func (j *job) setFlag(name string) { configSetFlag.Call(j.c, j.config, j.c.Enum("BuilderFlag", name)) }
 
-// accepted fails the operation if TensorRT said no to an option.
-func (j *job) accepted(ok bool, option string) {
-	if !ok {
-		j.fail("TensorRT refused %s", option)
-	}
-}
-
 func (j *job) setLimits() {
 	c, cfg := j.c, &j.cfg
 	j.setPool("Workspace", "kWORKSPACE", cfg.Workspace)

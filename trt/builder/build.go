@@ -18,14 +18,13 @@ var (
 )
 
 // building is held during every build of the process that is not Parallel.
-var building = newLock()
+var building = make(native.Lock, 1)
 
 // job is one use of an IBuilderConfig. Its methods report failure through the Call.
 type job struct {
 	*Builder
-	c       *native.Call
+	editor
 	cfg     Config
-	n       *Network
 	ptr     native.Ptr // the builder
 	config  native.Ptr
 	cleanup []func()
@@ -37,7 +36,7 @@ type job struct {
 // withJob lends fn a fresh IBuilderConfig.
 func (b *Builder) withJob(ctx context.Context, op string, fn func(j *job) error) error {
 	return b.do(ctx, op, func(c *native.Call, h *native.Handle) (err error) {
-		j := &job{Builder: b, c: c, ptr: h.Ptr, config: builderCreateConfig.Call(c, h.Ptr)}
+		j := &job{Builder: b, editor: editor{c: c}, ptr: h.Ptr, config: builderCreateConfig.Call(c, h.Ptr)}
 		if err := c.Check(native.Valid(j.config)); err != nil {
 			return err
 		}
@@ -53,11 +52,20 @@ func (b *Builder) withJob(ctx context.Context, op string, fn func(j *job) error)
 }
 
 // destroy works even after the operation has failed. What TensorRT has to say about it goes to the log.
-func (j *job) destroy(obj native.Ptr) { _ = native.HandleOf(j.Builder).Scope.Destructor(obj)() }
+func (j *job) destroy(obj native.Ptr) { _ = native.HandleOf(j.Builder).Scope.Destroy(obj) }
 
 func (j *job) atEnd(fn func()) { j.cleanup = append(j.cleanup, fn) }
 
-func (j *job) fail(format string, args ...any) { j.c.Abort(fmt.Errorf(format, args...)) }
+// setCallbacks gives the config an object of a class, which lasts as long as the job.
+func (j *job) setCallbacks(set native.Fn1[native.Void, native.Ptr], class string, methods native.Methods) {
+	object, err := j.lib.NewObject(class, methods)
+	if err != nil {
+		j.c.Abort(err)
+		return
+	}
+	j.atEnd(func() { j.lib.Free(object) })
+	set.Call(j.c, j.config, object.Ptr())
+}
 
 // withConfig lends fn a job in which cfg has been applied to n.
 func (b *Builder) withConfig(ctx context.Context, op string, n *Network, cfg *Config, fn func(j *job) error) error {
@@ -73,7 +81,7 @@ func (b *Builder) withConfig(ctx context.Context, op string, n *Network, cfg *Co
 		return fmt.Errorf("%s: %w", op, err)
 	}
 	return b.withJob(ctx, op, func(j *job) error {
-		j.n, j.cfg = n, orZero(cfg)
+		j.n, j.network, j.cfg = n, network.Ptr, orZero(cfg)
 		// The network is edited last, so that a mistake elsewhere leaves it as it was.
 		for _, step := range []func(){
 			j.checkNetwork, j.checkPrecision, j.setLimits, j.setTactics, j.setPlanKind, j.setHardware, j.setDLA,
@@ -90,7 +98,7 @@ func (b *Builder) withConfig(ctx context.Context, op string, n *Network, cfg *Co
 
 func (j *job) setName() {
 	if j.cfg.Name != "" {
-		networkSetName.Call(j.c, native.HandleOf(j.n).Ptr, j.cfg.Name)
+		networkSetName.Call(j.c, j.network, j.cfg.Name)
 	}
 }
 
@@ -101,10 +109,10 @@ func (j *job) setName() {
 func (b *Builder) Build(ctx context.Context, n *Network, cfg *Config) (plan *trt.HostMemory, err error) {
 	const op = "build a plan"
 	if cfg == nil || !cfg.Parallel {
-		if err := building.acquire(ctx); err != nil {
+		if err := building.Acquire(ctx); err != nil {
 			return nil, fmt.Errorf("%s: %w", op, err)
 		}
-		defer building.release()
+		defer building.Release()
 	}
 	err = b.withConfig(ctx, op, n, cfg, func(j *job) error {
 		plan, err = j.build(ctx)
@@ -159,14 +167,10 @@ func (j *job) build(ctx context.Context) (*trt.HostMemory, error) {
 
 func (j *job) run(h *native.Handle) (*trt.HostMemory, error) {
 	defer h.Scope.Foreground()()
-	ptr := builderBuild.Call(j.c, j.ptr, native.HandleOf(j.n).Ptr, j.config)
+	ptr := builderBuild.Call(j.c, j.ptr, j.network, j.config)
 	if !native.Valid(ptr) {
 		return nil, j.c.Fail(cmp.Or(j.unsupportedGPU(), unsupportedLayer(j.c)))
 	}
-	return j.hostMemory(ptr)
-}
-
-func (j *job) hostMemory(ptr native.Ptr) (*trt.HostMemory, error) {
-	m, err := native.NewHostMemory(j.c, ptr, native.HandleOf(j.Builder))
-	return (*trt.HostMemory)(m), err
+	plan, err := native.NewHostMemory(j.c, ptr, h)
+	return (*trt.HostMemory)(plan), err
 }

@@ -34,7 +34,7 @@ type Builder struct {
 	device cuda.Device
 	gpu    *cuda.Properties // nil when RTX builds without one
 	log    *logFilter
-	busy   lock
+	busy   native.Lock
 	// detachAllocator is nil until an allocator has been set.
 	detachAllocator func(*native.Call) error
 }
@@ -60,14 +60,11 @@ type Options struct {
 // runtime it matches [errors.ErrUnsupported].
 func New(lib *trt.Library, opts *Options) (*Builder, error) {
 	const op = "create a builder"
-	var o Options
-	if opts != nil {
-		o = *opts
-	}
+	o := orZero(opts)
 	if native.HandleOf(lib) == nil {
 		return nil, errors.New(op + ": the library is nil: get one from trt.Open")
 	}
-	b := &Builder{lib: native.HandleOf(lib).Scope.Lib, device: o.Device, log: newLogFilter(o), busy: newLock()}
+	b := &Builder{lib: native.HandleOf(lib).Scope.Lib, device: o.Device, log: newLogFilter(o), busy: make(native.Lock, 1)}
 	if err := b.prepare(); err != nil {
 		return nil, fmt.Errorf("%s: %w", op, err)
 	}
@@ -89,9 +86,9 @@ func New(lib *trt.Library, opts *Options) (*Builder, error) {
 		scope.Close()
 		return nil, c.Fail(b.unsupportedGPU())
 	}
-	b.owned = native.Own(b, native.NewHandle("builder", ptr, scope, func() error {
+	native.Own(b, native.NewHandle("builder", ptr, scope, func() error {
 		defer scope.Close()
-		return scope.Destructor(ptr)()
+		return scope.Destroy(ptr)
 	}))
 
 	builderSetErrorRecorder.Call(c, ptr, scope.Recorder())
@@ -121,11 +118,10 @@ func (b *Builder) prepare() error {
 
 // unsupportedGPU explains a failure on a GPU that the release does not support, or returns nil.
 func (b *Builder) unsupportedGPU() error {
-	if b.gpu == nil || b.lib.Version.SupportsGPU(b.gpu.Major, b.gpu.Minor) {
+	if b.gpu == nil {
 		return nil
 	}
-	return fmt.Errorf("%s does not support the %s (compute capability %d.%d): pick another line with PURETRT_LINE",
-		native.Describe(b.lib.Version), b.gpu.Name, b.gpu.Major, b.gpu.Minor)
+	return b.lib.UnsupportedGPU(b.gpu.Name, b.gpu.Major, b.gpu.Minor)
 }
 
 func (b *Builder) has(f abi.Feature) bool { return b.lib.Table.Has(f) }
@@ -138,10 +134,10 @@ func (b *Builder) do(ctx context.Context, op string, fn func(c *native.Call, h *
 		return fmt.Errorf("%s: %w", op, err)
 	}
 	defer h.Leave()
-	if err := b.busy.acquire(ctx); err != nil {
+	if err := b.busy.Acquire(ctx); err != nil {
 		return fmt.Errorf("%s: %w", op, err)
 	}
-	defer b.busy.release()
+	defer b.busy.Release()
 	b.log.reset()
 	c := h.Scope.Begin(op)
 	defer c.End()
@@ -150,25 +146,6 @@ func (b *Builder) do(ctx context.Context, op string, fn func(c *native.Call, h *
 
 // Close ends the builder. Its plans stay valid, and its networks must still be closed.
 func (b *Builder) Close() error { return native.HandleOf(b).Close() }
-
-// lock is a mutex whose wait can be cancelled.
-type lock chan struct{}
-
-func newLock() lock { return make(lock, 1) }
-
-func (l lock) acquire(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (l lock) release() { <-l }
 
 var builderSetAllocator = native.Method1[native.Void, native.Ptr]("VBuilder", "setGpuAllocator")
 

@@ -81,7 +81,7 @@ func (j *job) startCalibration(ctx context.Context, stop context.CancelCauseFunc
 	if user.MinMax {
 		class, algorithm = "IInt8MinMaxCalibrator", j.c.Enum("CalibrationAlgoType", "kMINMAX_CALIBRATION")
 	}
-	object, err := j.lib.NewObject(class, native.Methods{
+	j.setCallbacks(configSetCalibrator, class, native.Methods{
 		"getAlgorithm": func(native.Args) uintptr { return uintptr(algorithm) },
 		// The batch is a dimension of the inputs, and TensorRT wants 1 here.
 		"getBatchSize": func(native.Args) uintptr { return 1 },
@@ -95,12 +95,6 @@ func (j *job) startCalibration(ctx context.Context, stop context.CancelCauseFunc
 			return 0
 		},
 	})
-	if err != nil {
-		j.c.Abort(err)
-		return nil
-	}
-	j.atEnd(func() { j.lib.Free(object) })
-	configSetCalibrator.Call(j.c, j.config, object.Ptr())
 	if slices.ContainsFunc(j.n.inputs, TensorInfo.needsProfile) {
 		j.accepted(configSetCalibrationProfile.Call(j.c, j.config, j.newProfile(k.profile)), "the shapes of the calibration batches")
 	}

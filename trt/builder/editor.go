@@ -95,9 +95,7 @@ func (n *Network) edit(op string, fn func(e *editor)) {
 func (n *Network) addLayer(kind string, fn func(e *editor) native.Ptr) (outputs []*Tensor) {
 	n.edit("add a layer ("+kind+")", func(e *editor) {
 		layer := fn(e)
-		if !native.Valid(layer) {
-			e.fail("TensorRT refused it")
-		}
+		e.accepted(native.Valid(layer), "it")
 		layerSetName.Call(e.c, layer, e.layerName(kind))
 		for i := range layerGetNbOutputs.Call(e.c, layer) {
 			if ptr := layerGetOutput.Call(e.c, layer, i); ptr != 0 {
@@ -144,10 +142,10 @@ func caller() string {
 
 func (e *editor) fail(format string, args ...any) { e.c.Abort(fmt.Errorf(format, args...)) }
 
-// accepted takes the answer of a setter that can refuse.
-func (e *editor) accepted(ok bool, option string) {
+// accepted fails the operation if TensorRT said no to something.
+func (e *editor) accepted(ok bool, what string) {
 	if !ok {
-		e.fail("TensorRT refused the option %s", option)
+		e.fail("TensorRT refused %s", what)
 	}
 }
 

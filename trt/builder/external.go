@@ -23,10 +23,7 @@ func (s *source) locateWeights() error {
 	if err != nil {
 		return err
 	}
-	for _, t := range m.AllTensors() {
-		if !t.IsExternal() {
-			continue
-		}
+	for _, t := range m.ExternalTensors() {
 		if unreachable != nil {
 			value, err := s.model.Tensor(t)
 			if err != nil {

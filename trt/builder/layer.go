@@ -39,25 +39,18 @@ func (e *editor) list(layer native.Ptr, count native.Fn0[int32], get native.Fn1[
 	return ptrs
 }
 
-func (l *Layer) owner() *Network {
-	if l == nil {
-		return nil
-	}
-	return l.network
-}
-
 // Type returns the kind of layer.
 func (l *Layer) Type() LayerType { return orZero(l).kind }
 
 // Name returns the layer's name: that of its ONNX node, or its kind and the line that added it.
 func (l *Layer) Name() (name string) {
-	l.owner().read("read a layer's name", func(e *editor) { name = layerGetName.Call(e.c, l.ptr) })
+	orZero(l).network.read("read a layer's name", func(e *editor) { name = layerGetName.Call(e.c, l.ptr) })
 	return name
 }
 
 // SetName names the layer, as errors, profiles and Config.FP32Layers know it.
 func (l *Layer) SetName(name string) {
-	l.owner().edit(fmt.Sprintf("name a layer %q", name), func(e *editor) { layerSetName.Call(e.c, l.ptr, name) })
+	orZero(l).network.edit(fmt.Sprintf("name a layer %q", name), func(e *editor) { layerSetName.Call(e.c, l.ptr, name) })
 }
 
 // SetMetadata attaches text that the engine's inspector shows with whatever layer this one is fused into.
@@ -72,7 +65,7 @@ func (l *Layer) Inputs() []*Tensor { return l.tensors(layerGetNbInputs, layerGet
 func (l *Layer) Outputs() []*Tensor { return l.tensors(layerGetNbOutputs, layerGetOutput) }
 
 func (l *Layer) tensors(count native.Fn0[int32], get native.Fn1[native.Ptr, int32]) (all []*Tensor) {
-	l.owner().read("list a layer's tensors", func(e *editor) {
+	orZero(l).network.read("list a layer's tensors", func(e *editor) {
 		for _, ptr := range e.list(l.ptr, count, get) {
 			all = append(all, e.wrap(ptr))
 		}
@@ -82,7 +75,7 @@ func (l *Layer) tensors(count native.Fn0[int32], get native.Fn1[native.Ptr, int3
 
 // change runs an edit whose error names the layer.
 func (l *Layer) change(op string, fn func(e *editor)) {
-	l.owner().edit(fmt.Sprintf("%s of layer %q", op, l.Name()), fn)
+	orZero(l).network.edit(fmt.Sprintf("%s of layer %q", op, l.Name()), fn)
 }
 
 // SetInput replaces one of the layer's inputs.
@@ -110,13 +103,12 @@ func (e *editor) dependsOn(t native.Ptr, on *Layer) bool {
 // upstream returns some tensors and all that they are computed from, with or without the next values of loops.
 func (e *editor) upstream(pending []native.Ptr, nextValues bool) map[native.Ptr]bool {
 	inputs, found := map[native.Ptr][]native.Ptr{}, map[native.Ptr]bool{}
-	for _, l := range e.layers() {
-		of := e.list(l.ptr, layerGetNbInputs, layerGetInput)
+	for _, l := range e.graph() {
 		if l.kind == LayerRecurrence && !nextValues {
-			of = of[:min(1, len(of))]
+			l.inputs = l.inputs[:min(1, len(l.inputs))]
 		}
-		for _, out := range e.list(l.ptr, layerGetNbOutputs, layerGetOutput) {
-			inputs[out] = of
+		for _, out := range l.outputs {
+			inputs[out] = l.inputs
 		}
 	}
 	for ; len(pending) > 0; pending = pending[1:] {

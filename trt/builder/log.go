@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -16,8 +17,8 @@ var routine = []string{
 	"Make sure output",
 }
 
-// perTensor are warnings that come once for each tensor, with its name in them.
-var perTensor = []string{"Missing scale and zero-point for tensor"}
+// perTensor is a warning that comes once for each tensor, with its name in it.
+const perTensor = "Missing scale and zero-point for tensor"
 
 // logFilter keeps the user's log readable: an operation gives each warning
 // once, and its repeats at slog.LevelDebug.
@@ -68,22 +69,16 @@ func (f *logFilter) isNoise(r slog.Record) bool {
 	if r.Level >= slog.LevelError {
 		return f.errorsDemoted
 	}
-	if firstIn(r.Message, routine) != "" {
+	if slices.ContainsFunc(routine, func(phrase string) bool { return strings.Contains(r.Message, phrase) }) {
 		return true
 	}
-	key := cmp.Or(firstIn(r.Message, perTensor), r.Message)
+	key := r.Message
+	if strings.Contains(key, perTensor) {
+		key = perTensor
+	}
 	repeat := f.seen[key]
 	f.seen[key] = true
 	return repeat
-}
-
-func firstIn(text string, phrases []string) string {
-	for _, p := range phrases {
-		if strings.Contains(text, p) {
-			return p
-		}
-	}
-	return ""
 }
 
 func (f *logFilter) WithAttrs(attrs []slog.Attr) slog.Handler { return f.target().WithAttrs(attrs) }

@@ -5,117 +5,48 @@ package builder
 import "github.com/puretrt/puretrt/internal/native"
 
 var (
-	activationGetActivationType             = native.Method0[int32]("VActivationLayer", "getActivationType")
 	activationSetAlpha                      = native.Method1[native.Void, float32]("VActivationLayer", "setAlpha")
 	activationSetBeta                       = native.Method1[native.Void, float32]("VActivationLayer", "setBeta")
-	activationGetAlpha                      = native.Method0[float32]("VActivationLayer", "getAlpha")
-	activationGetBeta                       = native.Method0[float32]("VActivationLayer", "getBeta")
-	assertionGetMessage                     = native.Method0[string]("VAssertionLayer", "getMessage")
 	attentionGetOutput                      = native.Method1[native.Ptr, int32]("VAttention", "getOutput")
 	attentionSetName                        = native.Method1[bool, string]("VAttention", "setName")
-	attentionGetNormalizationOperation      = native.Method0[int32]("VAttention", "getNormalizationOperation")
-	attentionGetCausal                      = native.Method0[bool]("VAttention", "getCausal")
 	attentionSetMask                        = native.Method1[bool, native.Ptr]("VAttention", "setMask")
 	attentionSetDecomposable                = native.Method1[bool, bool]("VAttention", "setDecomposable")
-	attentionGetDecomposable                = native.Method0[bool]("VAttention", "getDecomposable")
 	attentionSetNormalizationQuantizeScale  = native.Method1[bool, native.Ptr]("VAttention", "setNormalizationQuantizeScale")
 	attentionSetNormalizationQuantizeToType = native.Method1[bool, int32]("VAttention", "setNormalizationQuantizeToType")
-	attentionGetNormalizationQuantizeToType = native.Method0[int32]("VAttention", "getNormalizationQuantizeToType")
 	attentionSetNbRanks                     = native.Method1[bool, int32]("VAttention", "setNbRanks")
-	attentionGetNbRanks                     = native.Method0[int32]("VAttention", "getNbRanks")
-	attentionGetCausalKind                  = native.Method0[int32]("VAttention", "getCausalKind")
 	attentionSetQueryForm                   = native.Method1[bool, int32]("VAttention", "setQueryForm")
-	attentionGetQueryForm                   = native.Method0[int32]("VAttention", "getQueryForm")
 	attentionSetKeyValueForm                = native.Method1[bool, int32]("VAttention", "setKeyValueForm")
-	attentionGetKeyValueForm                = native.Method0[int32]("VAttention", "getKeyValueForm")
 	attentionSetQueryLengths                = native.Method1[bool, native.Ptr]("VAttention", "setQueryLengths")
 	attentionSetKeyValueLengths             = native.Method1[bool, native.Ptr]("VAttention", "setKeyValueLengths")
 	attentionBoundaryGetAttention           = native.Method0[native.Ptr]("VAttentionBoundaryLayer", "getAttention")
-	castGetToType                           = native.Method0[int32]("VCastLayer", "getToType")
 	concatenationSetAxis                    = native.Method1[native.Void, int32]("VConcatenationLayer", "setAxis")
-	concatenationGetAxis                    = native.Method0[int32]("VConcatenationLayer", "getAxis")
 	constantGetWeights                      = native.Method0[native.Weights]("VConstantLayer", "getWeights")
-	constantGetDimensions                   = native.Method0[native.Dims]("VConstantLayer", "getDimensions")
-	convolutionGetNbOutputMaps              = native.Method0[native.Int]("VConvolutionLayer", "getNbOutputMaps")
 	convolutionSetNbGroups                  = native.Method1[native.Void, native.Int]("VConvolutionLayer", "setNbGroups")
-	convolutionGetNbGroups                  = native.Method0[native.Int]("VConvolutionLayer", "getNbGroups")
-	convolutionGetKernelWeights             = native.Method0[native.Weights]("VConvolutionLayer", "getKernelWeights")
-	convolutionGetBiasWeights               = native.Method0[native.Weights]("VConvolutionLayer", "getBiasWeights")
 	convolutionSetPrePadding                = native.Method1[native.Void, native.Dims]("VConvolutionLayer", "setPrePadding")
-	convolutionGetPrePadding                = native.Method0[native.Dims]("VConvolutionLayer", "getPrePadding")
 	convolutionSetPostPadding               = native.Method1[native.Void, native.Dims]("VConvolutionLayer", "setPostPadding")
-	convolutionGetPostPadding               = native.Method0[native.Dims]("VConvolutionLayer", "getPostPadding")
 	convolutionSetPaddingMode               = native.Method1[native.Void, int32]("VConvolutionLayer", "setPaddingMode")
-	convolutionGetPaddingMode               = native.Method0[int32]("VConvolutionLayer", "getPaddingMode")
-	convolutionGetKernelSizeNd              = native.Method0[native.Dims]("VConvolutionLayer", "getKernelSizeNd")
 	convolutionSetStrideNd                  = native.Method1[native.Void, native.Dims]("VConvolutionLayer", "setStrideNd")
-	convolutionGetStrideNd                  = native.Method0[native.Dims]("VConvolutionLayer", "getStrideNd")
-	convolutionGetPaddingNd                 = native.Method0[native.Dims]("VConvolutionLayer", "getPaddingNd")
 	convolutionSetDilationNd                = native.Method1[native.Void, native.Dims]("VConvolutionLayer", "setDilationNd")
-	convolutionGetDilationNd                = native.Method0[native.Dims]("VConvolutionLayer", "getDilationNd")
-	cumulativeGetOperation                  = native.Method0[int32]("VCumulativeLayer", "getOperation")
-	cumulativeGetExclusive                  = native.Method0[bool]("VCumulativeLayer", "getExclusive")
-	cumulativeGetReverse                    = native.Method0[bool]("VCumulativeLayer", "getReverse")
-	deconvolutionGetNbOutputMaps            = native.Method0[native.Int]("VDeconvolutionLayer", "getNbOutputMaps")
 	deconvolutionSetNbGroups                = native.Method1[native.Void, native.Int]("VDeconvolutionLayer", "setNbGroups")
-	deconvolutionGetNbGroups                = native.Method0[native.Int]("VDeconvolutionLayer", "getNbGroups")
-	deconvolutionGetKernelWeights           = native.Method0[native.Weights]("VDeconvolutionLayer", "getKernelWeights")
-	deconvolutionGetBiasWeights             = native.Method0[native.Weights]("VDeconvolutionLayer", "getBiasWeights")
 	deconvolutionSetPrePadding              = native.Method1[native.Void, native.Dims]("VDeconvolutionLayer", "setPrePadding")
-	deconvolutionGetPrePadding              = native.Method0[native.Dims]("VDeconvolutionLayer", "getPrePadding")
 	deconvolutionSetPostPadding             = native.Method1[native.Void, native.Dims]("VDeconvolutionLayer", "setPostPadding")
-	deconvolutionGetPostPadding             = native.Method0[native.Dims]("VDeconvolutionLayer", "getPostPadding")
 	deconvolutionSetPaddingMode             = native.Method1[native.Void, int32]("VDeconvolutionLayer", "setPaddingMode")
-	deconvolutionGetPaddingMode             = native.Method0[int32]("VDeconvolutionLayer", "getPaddingMode")
-	deconvolutionGetKernelSizeNd            = native.Method0[native.Dims]("VDeconvolutionLayer", "getKernelSizeNd")
 	deconvolutionSetStrideNd                = native.Method1[native.Void, native.Dims]("VDeconvolutionLayer", "setStrideNd")
-	deconvolutionGetStrideNd                = native.Method0[native.Dims]("VDeconvolutionLayer", "getStrideNd")
-	deconvolutionGetPaddingNd               = native.Method0[native.Dims]("VDeconvolutionLayer", "getPaddingNd")
 	deconvolutionSetDilationNd              = native.Method1[native.Void, native.Dims]("VDeconvolutionLayer", "setDilationNd")
-	deconvolutionGetDilationNd              = native.Method0[native.Dims]("VDeconvolutionLayer", "getDilationNd")
-	dequantizeGetAxis                       = native.Method0[int32]("VDequantizeLayer", "getAxis")
 	dequantizeSetAxis                       = native.Method1[native.Void, int32]("VDequantizeLayer", "setAxis")
-	dequantizeGetToType                     = native.Method0[int32]("VDequantizeLayer", "getToType")
-	dequantizeGetBlockShape                 = native.Method0[native.Dims]("VDequantizeLayer", "getBlockShape")
 	dequantizeSetBlockShape                 = native.Method1[bool, native.Dims]("VDequantizeLayer", "setBlockShape")
-	dynamicQuantizeGetAxis                  = native.Method0[int32]("VDynamicQuantizeLayer", "getAxis")
-	dynamicQuantizeGetBlockSize             = native.Method0[int32]("VDynamicQuantizeLayer", "getBlockSize")
-	dynamicQuantizeGetScaleType             = native.Method0[int32]("VDynamicQuantizeLayer", "getScaleType")
-	dynamicQuantizeGetToType                = native.Method0[int32]("VDynamicQuantizeLayer", "getToType")
-	dynamicQuantizeGetBlockShape            = native.Method0[native.Dims]("VDynamicQuantizeLayer", "getBlockShape")
-	einsumGetEquation                       = native.Method0[string]("VEinsumLayer", "getEquation")
 	elementWiseGetOperation                 = native.Method0[int32]("VElementWiseLayer", "getOperation")
-	fillGetDimensions                       = native.Method0[native.Dims]("VFillLayer", "getDimensions")
-	fillGetOperation                        = native.Method0[int32]("VFillLayer", "getOperation")
-	fillGetToType                           = native.Method0[int32]("VFillLayer", "getToType")
-	fullyConnectedGetNbOutputChannels       = native.Method0[int32]("VFullyConnectedLayer", "getNbOutputChannels")
-	fullyConnectedGetKernelWeights          = native.Method0[native.Weights]("VFullyConnectedLayer", "getKernelWeights")
-	fullyConnectedGetBiasWeights            = native.Method0[native.Weights]("VFullyConnectedLayer", "getBiasWeights")
 	gatherSetGatherAxis                     = native.Method1[native.Void, int32]("VGatherLayer", "setGatherAxis")
-	gatherGetGatherAxis                     = native.Method0[int32]("VGatherLayer", "getGatherAxis")
 	gatherSetNbElementWiseDims              = native.Method1[native.Void, int32]("VGatherLayer", "setNbElementWiseDims")
-	gatherGetNbElementWiseDims              = native.Method0[int32]("VGatherLayer", "getNbElementWiseDims")
-	gatherGetMode                           = native.Method0[int32]("VGatherLayer", "getMode")
 	gridSampleSetInterpolationMode          = native.Method1[native.Void, int32]("VGridSampleLayer", "setInterpolationMode")
-	gridSampleGetInterpolationMode          = native.Method0[int32]("VGridSampleLayer", "getInterpolationMode")
 	gridSampleSetAlignCorners               = native.Method1[native.Void, bool]("VGridSampleLayer", "setAlignCorners")
-	gridSampleGetAlignCorners               = native.Method0[bool]("VGridSampleLayer", "getAlignCorners")
 	gridSampleSetSampleMode                 = native.Method1[bool, int32]("VGridSampleLayer", "setSampleMode")
-	gridSampleGetSampleMode                 = native.Method0[int32]("VGridSampleLayer", "getSampleMode")
 	ifConditionalSetCondition               = native.Method1[native.Ptr, native.Ptr]("VIfConditional", "setCondition")
 	ifConditionalAddInput                   = native.Method1[native.Ptr, native.Ptr]("VIfConditional", "addInput")
 	ifConditionalAddOutput                  = native.Method2[native.Ptr, native.Ptr, native.Ptr]("VIfConditional", "addOutput")
 	ifConditionalSetName                    = native.Method1[native.Void, string]("VIfConditional", "setName")
-	iteratorGetAxis                         = native.Method0[int32]("VIteratorLayer", "getAxis")
-	iteratorGetReverse                      = native.Method0[bool]("VIteratorLayer", "getReverse")
-	kvCacheUpdateGetCacheMode               = native.Method0[int32]("VKVCacheUpdateLayer", "getCacheMode")
 	kvCacheUpdateSetUpdateForm              = native.Method1[bool, int32]("VKVCacheUpdateLayer", "setUpdateForm")
-	kvCacheUpdateGetUpdateForm              = native.Method0[int32]("VKVCacheUpdateLayer", "getUpdateForm")
 	kvCacheUpdateSetUpdateLengths           = native.Method1[bool, native.Ptr]("VKVCacheUpdateLayer", "setUpdateLengths")
-	lrnGetWindowSize                        = native.Method0[native.Int]("VLRNLayer", "getWindowSize")
-	lrnGetAlpha                             = native.Method0[float32]("VLRNLayer", "getAlpha")
-	lrnGetBeta                              = native.Method0[float32]("VLRNLayer", "getBeta")
-	lrnGetK                                 = native.Method0[float32]("VLRNLayer", "getK")
 	layerGetType                            = native.Method0[int32]("VLayer", "getType")
 	layerSetName                            = native.Method1[native.Void, string]("VLayer", "setName")
 	layerGetName                            = native.Method0[string]("VLayer", "getName")
@@ -135,26 +66,14 @@ var (
 	loopAddIterator                         = native.Method3[native.Ptr, native.Ptr, int32, bool]("VLoop", "addIterator")
 	loopAddLoopOutput                       = native.Method3[native.Ptr, native.Ptr, int32, int32]("VLoop", "addLoopOutput")
 	loopSetName                             = native.Method1[native.Void, string]("VLoop", "setName")
-	loopOutputGetLoopOutput                 = native.Method0[int32]("VLoopOutputLayer", "getLoopOutput")
-	loopOutputGetAxis                       = native.Method0[int32]("VLoopOutputLayer", "getAxis")
 	matrixMultiplyGetOperation              = native.Method1[int32, int32]("VMatrixMultiplyLayer", "getOperation")
 	moeSetGatedWeights                      = native.Method4[native.Void, native.Ptr, native.Ptr, native.Ptr, int32]("VMoELayer", "setGatedWeights")
 	moeSetGatedBiases                       = native.Method3[native.Void, native.Ptr, native.Ptr, native.Ptr]("VMoELayer", "setGatedBiases")
-	moeGetActivationType                    = native.Method0[int32]("VMoELayer", "getActivationType")
 	moeSetQuantizationStatic                = native.Method2[native.Void, native.Ptr, int32]("VMoELayer", "setQuantizationStatic")
 	moeSetQuantizationDynamicDblQ           = native.Method4[native.Void, native.Ptr, int32, native.Dims, int32]("VMoELayer", "setQuantizationDynamicDblQ")
-	moeGetQuantizationToType                = native.Method0[int32]("VMoELayer", "getQuantizationToType")
-	moeGetQuantizationBlockShape            = native.Method0[native.Dims]("VMoELayer", "getQuantizationBlockShape")
-	moeGetDynQOutputScaleType               = native.Method0[int32]("VMoELayer", "getDynQOutputScaleType")
 	moeSetSwigluParams                      = native.Method3[native.Void, float32, float32, float32]("VMoELayer", "setSwigluParams")
-	moeGetSwigluParamLimit                  = native.Method0[float32]("VMoELayer", "getSwigluParamLimit")
-	moeGetSwigluParamAlpha                  = native.Method0[float32]("VMoELayer", "getSwigluParamAlpha")
-	moeGetSwigluParamBeta                   = native.Method0[float32]("VMoELayer", "getSwigluParamBeta")
 	nmsSetBoundingBoxFormat                 = native.Method1[native.Void, int32]("VNMSLayer", "setBoundingBoxFormat")
-	nmsGetBoundingBoxFormat                 = native.Method0[int32]("VNMSLayer", "getBoundingBoxFormat")
 	nmsSetTopKBoxLimit                      = native.Method1[native.Void, int32]("VNMSLayer", "setTopKBoxLimit")
-	nmsGetTopKBoxLimit                      = native.Method0[int32]("VNMSLayer", "getTopKBoxLimit")
-	nmsGetIndicesType                       = native.Method0[int32]("VNMSLayer", "getIndicesType")
 	networkAddInput                         = native.Method3[native.Ptr, string, int32, native.Dims]("VNetworkDefinition", "addInput")
 	networkMarkOutput                       = native.Method1[native.Void, native.Ptr]("VNetworkDefinition", "markOutput")
 	networkAddFullyConnected                = native.Method4[native.Ptr, native.Ptr, int32, native.Weights, native.Weights]("VNetworkDefinition", "addFullyConnected")
@@ -227,102 +146,45 @@ var (
 	networkAddMoE                           = native.Method3[native.Ptr, native.Ptr, native.Ptr, native.Ptr]("VNetworkDefinition", "addMoE")
 	networkAddDistCollective                = native.Method6[native.Ptr, native.Ptr, int32, int32, int64, native.Ptr, int64]("VNetworkDefinition", "addDistCollective")
 	networkAddAttentionV2                   = native.Method5[native.Ptr, native.Ptr, native.Ptr, native.Ptr, int32, int32]("VNetworkDefinition", "addAttentionV2")
-	nonZeroGetIndicesType                   = native.Method0[int32]("VNonZeroLayer", "getIndicesType")
 	normalizationSetEpsilon                 = native.Method1[native.Void, float32]("VNormalizationLayer", "setEpsilon")
-	normalizationGetEpsilon                 = native.Method0[float32]("VNormalizationLayer", "getEpsilon")
-	normalizationGetAxes                    = native.Method0[uint32]("VNormalizationLayer", "getAxes")
 	normalizationSetNbGroups                = native.Method1[native.Void, native.Int]("VNormalizationLayer", "setNbGroups")
-	normalizationGetNbGroups                = native.Method0[native.Int]("VNormalizationLayer", "getNbGroups")
 	normalizationSetComputePrecision        = native.Method1[native.Void, int32]("VNormalizationLayer", "setComputePrecision")
-	normalizationGetComputePrecision        = native.Method0[int32]("VNormalizationLayer", "getComputePrecision")
-	oneHotGetAxis                           = native.Method0[int32]("VOneHotLayer", "getAxis")
-	paddingGetPrePaddingNd                  = native.Method0[native.Dims]("VPaddingLayer", "getPrePaddingNd")
-	paddingGetPostPaddingNd                 = native.Method0[native.Dims]("VPaddingLayer", "getPostPaddingNd")
-	poolingGetPoolingType                   = native.Method0[int32]("VPoolingLayer", "getPoolingType")
 	poolingSetBlendFactor                   = native.Method1[native.Void, float32]("VPoolingLayer", "setBlendFactor")
-	poolingGetBlendFactor                   = native.Method0[float32]("VPoolingLayer", "getBlendFactor")
 	poolingSetAverageCountExcludesPadding   = native.Method1[native.Void, bool]("VPoolingLayer", "setAverageCountExcludesPadding")
-	poolingGetAverageCountExcludesPadding   = native.Method0[bool]("VPoolingLayer", "getAverageCountExcludesPadding")
 	poolingSetPrePadding                    = native.Method1[native.Void, native.Dims]("VPoolingLayer", "setPrePadding")
-	poolingGetPrePadding                    = native.Method0[native.Dims]("VPoolingLayer", "getPrePadding")
 	poolingSetPostPadding                   = native.Method1[native.Void, native.Dims]("VPoolingLayer", "setPostPadding")
-	poolingGetPostPadding                   = native.Method0[native.Dims]("VPoolingLayer", "getPostPadding")
 	poolingSetPaddingMode                   = native.Method1[native.Void, int32]("VPoolingLayer", "setPaddingMode")
-	poolingGetPaddingMode                   = native.Method0[int32]("VPoolingLayer", "getPaddingMode")
-	poolingGetWindowSizeNd                  = native.Method0[native.Dims]("VPoolingLayer", "getWindowSizeNd")
 	poolingSetStrideNd                      = native.Method1[native.Void, native.Dims]("VPoolingLayer", "setStrideNd")
-	poolingGetStrideNd                      = native.Method0[native.Dims]("VPoolingLayer", "getStrideNd")
-	poolingGetPaddingNd                     = native.Method0[native.Dims]("VPoolingLayer", "getPaddingNd")
-	quantizeGetAxis                         = native.Method0[int32]("VQuantizeLayer", "getAxis")
 	quantizeSetAxis                         = native.Method1[native.Void, int32]("VQuantizeLayer", "setAxis")
-	quantizeGetToType                       = native.Method0[int32]("VQuantizeLayer", "getToType")
-	quantizeGetBlockShape                   = native.Method0[native.Dims]("VQuantizeLayer", "getBlockShape")
 	quantizeSetBlockShape                   = native.Method1[bool, native.Dims]("VQuantizeLayer", "setBlockShape")
-	rnnGetLayerCount                        = native.Method0[int32]("VRNNv2Layer", "getLayerCount")
-	rnnGetHiddenSize                        = native.Method0[int32]("VRNNv2Layer", "getHiddenSize")
-	rnnGetMaxSeqLength                      = native.Method0[int32]("VRNNv2Layer", "getMaxSeqLength")
-	rnnGetDataLength                        = native.Method0[int32]("VRNNv2Layer", "getDataLength")
 	rnnSetSequenceLengths                   = native.Method1[native.Void, native.Ptr]("VRNNv2Layer", "setSequenceLengths")
-	rnnGetOperation                         = native.Method0[int32]("VRNNv2Layer", "getOperation")
 	rnnSetInputMode                         = native.Method1[native.Void, int32]("VRNNv2Layer", "setInputMode")
-	rnnGetInputMode                         = native.Method0[int32]("VRNNv2Layer", "getInputMode")
 	rnnSetDirection                         = native.Method1[native.Void, int32]("VRNNv2Layer", "setDirection")
-	rnnGetDirection                         = native.Method0[int32]("VRNNv2Layer", "getDirection")
 	rnnSetWeightsForGate                    = native.Method4[native.Void, int32, int32, bool, native.Weights]("VRNNv2Layer", "setWeightsForGate")
 	rnnSetBiasForGate                       = native.Method4[native.Void, int32, int32, bool, native.Weights]("VRNNv2Layer", "setBiasForGate")
 	rnnSetHiddenState                       = native.Method1[native.Void, native.Ptr]("VRNNv2Layer", "setHiddenState")
 	rnnSetCellState                         = native.Method1[native.Void, native.Ptr]("VRNNv2Layer", "setCellState")
-	reduceGetOperation                      = native.Method0[int32]("VReduceLayer", "getOperation")
-	reduceGetReduceAxes                     = native.Method0[uint32]("VReduceLayer", "getReduceAxes")
-	reduceGetKeepDimensions                 = native.Method0[bool]("VReduceLayer", "getKeepDimensions")
 	resizeSetOutputDimensions               = native.Method1[native.Void, native.Dims]("VResizeLayer", "setOutputDimensions")
-	resizeGetOutputDimensions               = native.Method0[native.Dims]("VResizeLayer", "getOutputDimensions")
 	resizeSetScales                         = native.Method2[native.Void, native.Ptr, int32]("VResizeLayer", "setScales")
 	resizeGetScales                         = native.Method2[int32, int32, native.Ptr]("VResizeLayer", "getScales")
 	resizeSetResizeMode                     = native.Method1[native.Void, int32]("VResizeLayer", "setResizeMode")
-	resizeGetResizeMode                     = native.Method0[int32]("VResizeLayer", "getResizeMode")
-	resizeGetAlignCorners                   = native.Method0[bool]("VResizeLayer", "getAlignCorners")
 	resizeSetCoordinateTransformation       = native.Method1[native.Void, int32]("VResizeLayer", "setCoordinateTransformation")
-	resizeGetCoordinateTransformation       = native.Method0[int32]("VResizeLayer", "getCoordinateTransformation")
 	resizeSetSelectorForSinglePixel         = native.Method1[native.Void, int32]("VResizeLayer", "setSelectorForSinglePixel")
-	resizeGetSelectorForSinglePixel         = native.Method0[int32]("VResizeLayer", "getSelectorForSinglePixel")
 	resizeSetNearestRounding                = native.Method1[native.Void, int32]("VResizeLayer", "setNearestRounding")
-	resizeGetNearestRounding                = native.Method0[int32]("VResizeLayer", "getNearestRounding")
 	resizeSetCubicCoeff                     = native.Method1[native.Void, float32]("VResizeLayer", "setCubicCoeff")
-	resizeGetCubicCoeff                     = native.Method0[float32]("VResizeLayer", "getCubicCoeff")
 	resizeSetExcludeOutside                 = native.Method1[native.Void, bool]("VResizeLayer", "setExcludeOutside")
-	resizeGetExcludeOutside                 = native.Method0[bool]("VResizeLayer", "getExcludeOutside")
 	reverseSequenceSetBatchAxis             = native.Method1[native.Void, int32]("VReverseSequenceLayer", "setBatchAxis")
-	reverseSequenceGetBatchAxis             = native.Method0[int32]("VReverseSequenceLayer", "getBatchAxis")
 	reverseSequenceSetSequenceAxis          = native.Method1[native.Void, int32]("VReverseSequenceLayer", "setSequenceAxis")
-	reverseSequenceGetSequenceAxis          = native.Method0[int32]("VReverseSequenceLayer", "getSequenceAxis")
-	rotaryEmbeddingGetInterleaved           = native.Method0[bool]("VRotaryEmbeddingLayer", "getInterleaved")
-	rotaryEmbeddingGetRotaryEmbeddingDim    = native.Method0[int32]("VRotaryEmbeddingLayer", "getRotaryEmbeddingDim")
-	scaleGetMode                            = native.Method0[int32]("VScaleLayer", "getMode")
-	scaleGetShift                           = native.Method0[native.Weights]("VScaleLayer", "getShift")
-	scaleGetScale                           = native.Method0[native.Weights]("VScaleLayer", "getScale")
-	scaleGetPower                           = native.Method0[native.Weights]("VScaleLayer", "getPower")
-	scaleGetChannelAxis                     = native.Method0[int32]("VScaleLayer", "getChannelAxis")
-	scatterGetMode                          = native.Method0[int32]("VScatterLayer", "getMode")
 	scatterSetAxis                          = native.Method1[native.Void, int32]("VScatterLayer", "setAxis")
-	scatterGetAxis                          = native.Method0[int32]("VScatterLayer", "getAxis")
 	shuffleSetFirstTranspose                = native.Method1[native.Void, native.Ptr]("VShuffleLayer", "setFirstTranspose")
 	shuffleGetFirstTranspose                = native.Method0[native.Ptr]("VShuffleLayer", "getFirstTranspose")
 	shuffleSetReshapeDimensions             = native.Method1[native.Void, native.Dims]("VShuffleLayer", "setReshapeDimensions")
-	shuffleGetReshapeDimensions             = native.Method0[native.Dims]("VShuffleLayer", "getReshapeDimensions")
 	shuffleSetSecondTranspose               = native.Method1[native.Void, native.Ptr]("VShuffleLayer", "setSecondTranspose")
 	shuffleGetSecondTranspose               = native.Method0[native.Ptr]("VShuffleLayer", "getSecondTranspose")
 	shuffleSetZeroIsPlaceholder             = native.Method1[native.Void, bool]("VShuffleLayer", "setZeroIsPlaceholder")
-	shuffleGetZeroIsPlaceholder             = native.Method0[bool]("VShuffleLayer", "getZeroIsPlaceholder")
-	sliceGetStart                           = native.Method0[native.Dims]("VSliceLayer", "getStart")
-	sliceGetSize                            = native.Method0[native.Dims]("VSliceLayer", "getSize")
-	sliceGetStride                          = native.Method0[native.Dims]("VSliceLayer", "getStride")
 	sliceSetMode                            = native.Method1[native.Void, int32]("VSliceLayer", "setMode")
-	sliceGetMode                            = native.Method0[int32]("VSliceLayer", "getMode")
 	sliceSetAxes                            = native.Method1[native.Void, native.Dims]("VSliceLayer", "setAxes")
-	sliceGetAxes                            = native.Method0[native.Dims]("VSliceLayer", "getAxes")
 	softMaxSetAxes                          = native.Method1[native.Void, uint32]("VSoftMaxLayer", "setAxes")
-	softMaxGetAxes                          = native.Method0[uint32]("VSoftMaxLayer", "getAxes")
 	tensorSetName                           = native.Method1[native.Void, string]("VTensor", "setName")
 	tensorGetName                           = native.Method0[string]("VTensor", "getName")
 	tensorGetDimensions                     = native.Method0[native.Dims]("VTensor", "getDimensions")
@@ -334,244 +196,4 @@ var (
 	tensorSetAllowedFormats                 = native.Method1[native.Void, uint32]("VTensor", "setAllowedFormats")
 	tensorIsShapeTensor                     = native.Method0[bool]("VTensor", "isShapeTensor")
 	tensorSetDimensionName                  = native.Method2[native.Void, int32, string]("VTensor", "setDimensionName")
-	topKGetOperation                        = native.Method0[int32]("VTopKLayer", "getOperation")
-	topKGetK                                = native.Method0[int32]("VTopKLayer", "getK")
-	topKGetReduceAxes                       = native.Method0[uint32]("VTopKLayer", "getReduceAxes")
-	topKGetIndicesType                      = native.Method0[int32]("VTopKLayer", "getIndicesType")
-	tripLimitGetTripLimit                   = native.Method0[int32]("VTripLimitLayer", "getTripLimit")
-	unaryGetOperation                       = native.Method0[int32]("VUnaryLayer", "getOperation")
 )
-
-// getters read the settings of each kind of layer, by name.
-var getters = map[LayerType]map[string]getter{
-	LayerActivation: {
-		"ActivationType": enumGetter(activationGetActivationType, "ActivationType"),
-		"Alpha":          valueGetter(activationGetAlpha),
-		"Beta":           valueGetter(activationGetBeta),
-	},
-	LayerAssertion: {
-		"Message": valueGetter(assertionGetMessage),
-	},
-	LayerAttentionInput: {
-		"NormalizationOperation":      enumGetter(attentionGetNormalizationOperation, "AttentionNormalizationOp"),
-		"Causal":                      valueGetter(attentionGetCausal),
-		"Decomposable":                valueGetter(attentionGetDecomposable),
-		"NormalizationQuantizeToType": enumGetter(attentionGetNormalizationQuantizeToType, "DataType"),
-		"NbRanks":                     valueGetter(attentionGetNbRanks),
-		"CausalKind":                  enumGetter(attentionGetCausalKind, "CausalMaskKind"),
-		"QueryForm":                   enumGetter(attentionGetQueryForm, "AttentionIOForm"),
-		"KeyValueForm":                enumGetter(attentionGetKeyValueForm, "AttentionIOForm"),
-	},
-	LayerCast: {
-		"ToType": enumGetter(castGetToType, "DataType"),
-	},
-	LayerConcatenation: {
-		"Axis": valueGetter(concatenationGetAxis),
-	},
-	LayerConstant: {
-		"Weights":    valueGetter(constantGetWeights),
-		"Dimensions": valueGetter(constantGetDimensions),
-	},
-	LayerConvolution: {
-		"NbOutputMaps":  valueGetter(convolutionGetNbOutputMaps),
-		"NbGroups":      valueGetter(convolutionGetNbGroups),
-		"KernelWeights": valueGetter(convolutionGetKernelWeights),
-		"BiasWeights":   valueGetter(convolutionGetBiasWeights),
-		"PrePadding":    valueGetter(convolutionGetPrePadding),
-		"PostPadding":   valueGetter(convolutionGetPostPadding),
-		"PaddingMode":   enumGetter(convolutionGetPaddingMode, "PaddingMode"),
-		"KernelSize":    valueGetter(convolutionGetKernelSizeNd),
-		"Stride":        valueGetter(convolutionGetStrideNd),
-		"Padding":       valueGetter(convolutionGetPaddingNd),
-		"Dilation":      valueGetter(convolutionGetDilationNd),
-	},
-	LayerCumulative: {
-		"Operation": enumGetter(cumulativeGetOperation, "CumulativeOperation"),
-		"Exclusive": valueGetter(cumulativeGetExclusive),
-		"Reverse":   valueGetter(cumulativeGetReverse),
-	},
-	LayerDeconvolution: {
-		"NbOutputMaps":  valueGetter(deconvolutionGetNbOutputMaps),
-		"NbGroups":      valueGetter(deconvolutionGetNbGroups),
-		"KernelWeights": valueGetter(deconvolutionGetKernelWeights),
-		"BiasWeights":   valueGetter(deconvolutionGetBiasWeights),
-		"PrePadding":    valueGetter(deconvolutionGetPrePadding),
-		"PostPadding":   valueGetter(deconvolutionGetPostPadding),
-		"PaddingMode":   enumGetter(deconvolutionGetPaddingMode, "PaddingMode"),
-		"KernelSize":    valueGetter(deconvolutionGetKernelSizeNd),
-		"Stride":        valueGetter(deconvolutionGetStrideNd),
-		"Padding":       valueGetter(deconvolutionGetPaddingNd),
-		"Dilation":      valueGetter(deconvolutionGetDilationNd),
-	},
-	LayerDequantize: {
-		"Axis":       valueGetter(dequantizeGetAxis),
-		"ToType":     enumGetter(dequantizeGetToType, "DataType"),
-		"BlockShape": valueGetter(dequantizeGetBlockShape),
-	},
-	LayerDynamicQuantize: {
-		"Axis":       valueGetter(dynamicQuantizeGetAxis),
-		"BlockSize":  valueGetter(dynamicQuantizeGetBlockSize),
-		"ScaleType":  enumGetter(dynamicQuantizeGetScaleType, "DataType"),
-		"ToType":     enumGetter(dynamicQuantizeGetToType, "DataType"),
-		"BlockShape": valueGetter(dynamicQuantizeGetBlockShape),
-	},
-	LayerEinsum: {
-		"Equation": valueGetter(einsumGetEquation),
-	},
-	LayerElementWise: {
-		"Operation": enumGetter(elementWiseGetOperation, "ElementWiseOperation"),
-	},
-	LayerFill: {
-		"Dimensions": valueGetter(fillGetDimensions),
-		"Operation":  enumGetter(fillGetOperation, "FillOperation"),
-		"ToType":     enumGetter(fillGetToType, "DataType"),
-	},
-	LayerFullyConnected: {
-		"NbOutputChannels": valueGetter(fullyConnectedGetNbOutputChannels),
-		"KernelWeights":    valueGetter(fullyConnectedGetKernelWeights),
-		"BiasWeights":      valueGetter(fullyConnectedGetBiasWeights),
-	},
-	LayerGather: {
-		"GatherAxis":        valueGetter(gatherGetGatherAxis),
-		"NbElementWiseDims": valueGetter(gatherGetNbElementWiseDims),
-		"Mode":              enumGetter(gatherGetMode, "GatherMode"),
-	},
-	LayerGridSample: {
-		"InterpolationMode": enumGetter(gridSampleGetInterpolationMode, "InterpolationMode"),
-		"AlignCorners":      valueGetter(gridSampleGetAlignCorners),
-		"SampleMode":        enumGetter(gridSampleGetSampleMode, "SampleMode"),
-	},
-	LayerIterator: {
-		"Axis":    valueGetter(iteratorGetAxis),
-		"Reverse": valueGetter(iteratorGetReverse),
-	},
-	LayerKVCacheUpdate: {
-		"CacheMode":  enumGetter(kvCacheUpdateGetCacheMode, "KVCacheMode"),
-		"UpdateForm": enumGetter(kvCacheUpdateGetUpdateForm, "AttentionIOForm"),
-	},
-	LayerLRN: {
-		"WindowSize": valueGetter(lrnGetWindowSize),
-		"Alpha":      valueGetter(lrnGetAlpha),
-		"Beta":       valueGetter(lrnGetBeta),
-		"K":          valueGetter(lrnGetK),
-	},
-	LayerLoopOutput: {
-		"LoopOutput": enumGetter(loopOutputGetLoopOutput, "LoopOutput"),
-		"Axis":       valueGetter(loopOutputGetAxis),
-	},
-	LayerMoE: {
-		"ActivationType":         enumGetter(moeGetActivationType, "MoEActType"),
-		"QuantizationToType":     enumGetter(moeGetQuantizationToType, "DataType"),
-		"QuantizationBlockShape": valueGetter(moeGetQuantizationBlockShape),
-		"DynQOutputScaleType":    enumGetter(moeGetDynQOutputScaleType, "DataType"),
-		"SwigluParamLimit":       valueGetter(moeGetSwigluParamLimit),
-		"SwigluParamAlpha":       valueGetter(moeGetSwigluParamAlpha),
-		"SwigluParamBeta":        valueGetter(moeGetSwigluParamBeta),
-	},
-	LayerNMS: {
-		"BoundingBoxFormat": enumGetter(nmsGetBoundingBoxFormat, "BoundingBoxFormat"),
-		"TopKBoxLimit":      valueGetter(nmsGetTopKBoxLimit),
-		"IndicesType":       enumGetter(nmsGetIndicesType, "DataType"),
-	},
-	LayerNonZero: {
-		"IndicesType": enumGetter(nonZeroGetIndicesType, "DataType"),
-	},
-	LayerNormalization: {
-		"Epsilon":          valueGetter(normalizationGetEpsilon),
-		"Axes":             valueGetter(normalizationGetAxes),
-		"NbGroups":         valueGetter(normalizationGetNbGroups),
-		"ComputePrecision": enumGetter(normalizationGetComputePrecision, "DataType"),
-	},
-	LayerOneHot: {
-		"Axis": valueGetter(oneHotGetAxis),
-	},
-	LayerPadding: {
-		"PrePadding":  valueGetter(paddingGetPrePaddingNd),
-		"PostPadding": valueGetter(paddingGetPostPaddingNd),
-	},
-	LayerPooling: {
-		"PoolingType":                 enumGetter(poolingGetPoolingType, "PoolingType"),
-		"BlendFactor":                 valueGetter(poolingGetBlendFactor),
-		"AverageCountExcludesPadding": valueGetter(poolingGetAverageCountExcludesPadding),
-		"PrePadding":                  valueGetter(poolingGetPrePadding),
-		"PostPadding":                 valueGetter(poolingGetPostPadding),
-		"PaddingMode":                 enumGetter(poolingGetPaddingMode, "PaddingMode"),
-		"WindowSize":                  valueGetter(poolingGetWindowSizeNd),
-		"Stride":                      valueGetter(poolingGetStrideNd),
-		"Padding":                     valueGetter(poolingGetPaddingNd),
-	},
-	LayerQuantize: {
-		"Axis":       valueGetter(quantizeGetAxis),
-		"ToType":     enumGetter(quantizeGetToType, "DataType"),
-		"BlockShape": valueGetter(quantizeGetBlockShape),
-	},
-	LayerRNNV2: {
-		"LayerCount":   valueGetter(rnnGetLayerCount),
-		"HiddenSize":   valueGetter(rnnGetHiddenSize),
-		"MaxSeqLength": valueGetter(rnnGetMaxSeqLength),
-		"DataLength":   valueGetter(rnnGetDataLength),
-		"Operation":    enumGetter(rnnGetOperation, "RNNOperation"),
-		"InputMode":    enumGetter(rnnGetInputMode, "RNNInputMode"),
-		"Direction":    enumGetter(rnnGetDirection, "RNNDirection"),
-	},
-	LayerReduce: {
-		"Operation":      enumGetter(reduceGetOperation, "ReduceOperation"),
-		"ReduceAxes":     valueGetter(reduceGetReduceAxes),
-		"KeepDimensions": valueGetter(reduceGetKeepDimensions),
-	},
-	LayerResize: {
-		"OutputDimensions":         valueGetter(resizeGetOutputDimensions),
-		"ResizeMode":               enumGetter(resizeGetResizeMode, "InterpolationMode"),
-		"AlignCorners":             valueGetter(resizeGetAlignCorners),
-		"CoordinateTransformation": enumGetter(resizeGetCoordinateTransformation, "ResizeCoordinateTransformation"),
-		"SelectorForSinglePixel":   enumGetter(resizeGetSelectorForSinglePixel, "ResizeSelector"),
-		"NearestRounding":          enumGetter(resizeGetNearestRounding, "ResizeRoundMode"),
-		"CubicCoeff":               valueGetter(resizeGetCubicCoeff),
-		"ExcludeOutside":           valueGetter(resizeGetExcludeOutside),
-	},
-	LayerReverseSequence: {
-		"BatchAxis":    valueGetter(reverseSequenceGetBatchAxis),
-		"SequenceAxis": valueGetter(reverseSequenceGetSequenceAxis),
-	},
-	LayerRotaryEmbedding: {
-		"Interleaved":        valueGetter(rotaryEmbeddingGetInterleaved),
-		"RotaryEmbeddingDim": valueGetter(rotaryEmbeddingGetRotaryEmbeddingDim),
-	},
-	LayerScale: {
-		"Mode":        enumGetter(scaleGetMode, "ScaleMode"),
-		"Shift":       valueGetter(scaleGetShift),
-		"Scale":       valueGetter(scaleGetScale),
-		"Power":       valueGetter(scaleGetPower),
-		"ChannelAxis": valueGetter(scaleGetChannelAxis),
-	},
-	LayerScatter: {
-		"Mode": enumGetter(scatterGetMode, "ScatterMode"),
-		"Axis": valueGetter(scatterGetAxis),
-	},
-	LayerShuffle: {
-		"ReshapeDimensions": valueGetter(shuffleGetReshapeDimensions),
-		"ZeroIsPlaceholder": valueGetter(shuffleGetZeroIsPlaceholder),
-	},
-	LayerSlice: {
-		"Start":  valueGetter(sliceGetStart),
-		"Size":   valueGetter(sliceGetSize),
-		"Stride": valueGetter(sliceGetStride),
-		"Mode":   enumGetter(sliceGetMode, "SampleMode"),
-		"Axes":   valueGetter(sliceGetAxes),
-	},
-	LayerSoftmax: {
-		"Axes": valueGetter(softMaxGetAxes),
-	},
-	LayerTopK: {
-		"Operation":   enumGetter(topKGetOperation, "TopKOperation"),
-		"K":           valueGetter(topKGetK),
-		"ReduceAxes":  valueGetter(topKGetReduceAxes),
-		"IndicesType": enumGetter(topKGetIndicesType, "DataType"),
-	},
-	LayerTripLimit: {
-		"TripLimit": enumGetter(tripLimitGetTripLimit, "TripLimit"),
-	},
-	LayerUnary: {
-		"Operation": enumGetter(unaryGetOperation, "UnaryOperation"),
-	},
-}

@@ -102,8 +102,7 @@ func (b *Builder) newNetwork(c *native.Call, h *native.Handle, strong bool) (*Ne
 	}
 	// A Pinner that is collected with memory still pinned panics, so this one lives until the network is destroyed.
 	liveNetworks.Store(held, nil)
-	n.owned = native.Own(n, native.NewHandle("network", ptr, h.Scope, func() error { return held.destroy(h.Scope, ptr) }, h))
-	return n, nil
+	return native.Own(n, native.NewHandle("network", ptr, h.Scope, func() error { return held.destroy(h.Scope, ptr) }, h)), nil
 }
 
 // liveNetworks has a key for each *heldByNetwork whose network exists.
@@ -152,7 +151,7 @@ func (j *job) checkNetwork() {
 	for _, r := range n.unfinished {
 		j.fail("the value that Loop.Carry began at %s needs a Loop.Next", r.caller)
 	}
-	(&editor{n: n, c: j.c, network: native.HandleOf(n).Ptr}).checkDynamicQuantizers()
+	j.checkDynamicQuantizers()
 	if n.changed {
 		n.describe(j.c)
 	}
@@ -177,15 +176,11 @@ func (n *Network) current(infos *[]TensorInfo) []TensorInfo {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return cloneInfos(*infos)
-}
-
-func cloneInfos(infos []TensorInfo) []TensorInfo {
-	infos = slices.Clone(infos)
-	for i := range infos {
-		infos[i].Shape = slices.Clone(infos[i].Shape)
+	copies := slices.Clone(*infos)
+	for i := range copies {
+		copies[i].Shape = slices.Clone(copies[i].Shape)
 	}
-	return infos
+	return copies
 }
 
 // Close frees the network and its weights. Plans built from it stay valid.

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,13 +55,6 @@ type source struct {
 
 // checkModel refuses what is no model, and what would crash the parser or have it read outside dir.
 func checkModel(data []byte, dir, path string) (*source, error) {
-	var err error
-	if dir != "" {
-		dir, err = filepath.Abs(dir)
-		if err != nil {
-			return nil, err
-		}
-	}
 	m, err := onnx.Parse(data, dir)
 	if err != nil {
 		return nil, err
@@ -98,9 +92,7 @@ func (b *Builder) ParseFile(path string, opts *ParseOptions) (*Network, error) {
 		return nil, err
 	}
 	o := orZero(opts)
-	if o.Dir == "" {
-		o.Dir = filepath.Dir(path)
-	}
+	o.Dir = cmp.Or(o.Dir, filepath.Dir(path))
 	return b.parse(op, data, path, o)
 }
 
@@ -168,10 +160,7 @@ func createParser(c *native.Call, factory string, target native.Ptr) native.Ptr 
 		return 0
 	}
 	version, err := lib.Symbol("getNvOnnxParserVersion")
-	if err != nil {
-		c.Abort(err)
-		return 0
-	}
+	c.Abort(err)
 	return c.Create(lib, factory, target, c.Lib().Logger(), uintptr(int32(c.Func(version))))
 }
 
@@ -211,7 +200,7 @@ func orZero[T any](p *T) (value T) {
 // After parsing RoiAlign it opens the version-compatible plugin library by name,
 // and throws if that is missing, as it is from some of NVIDIA's wheels.
 func (b *Builder) crashingNodes(s *source) (refused []NodeError) {
-	lib := native.HandleOf(b).Scope.Lib
+	lib := b.lib
 	if s.model.OpCounts()["RoiAlign"] == 0 || !b.has(abi.FeatureVersionCompatible) || lib.Version.Line == abi.LineRTX {
 		return nil
 	}
@@ -221,8 +210,7 @@ func (b *Builder) crashingNodes(s *source) (refused []NodeError) {
 		return nil
 	}
 	for i, node := range s.nodes {
-		alone := onnx.Model{ModelProto: &onnx.ModelProto{Graph: &onnx.GraphProto{Node: s.nodes[i : i+1]}}}
-		if alone.OpCounts()["RoiAlign"] > 0 {
+		if (&onnx.GraphProto{Node: s.nodes[i : i+1]}).HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "RoiAlign" }) {
 			refused = append(refused, NodeError{
 				Index: i, Name: node.GetName(), Op: node.GetOpType(), Code: "UNSUPPORTED_NODE",
 				Reason: fmt.Sprintf("RoiAlign needs the version-compatible plugin library beside TensorRT: %v", err),

@@ -8,32 +8,21 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// layer is one of a network's layers.
+// layer is one of a network's layers, with its tensors as they are now.
 type layer struct {
-	ptr             native.Ptr
-	name            string
-	kind            string       // a LayerType, such as "REDUCE"
+	*Layer
 	inputs, outputs []native.Ptr // an optional input that is absent is 0
 }
 
-// layers lists the layers in the parser's order, in which inputs come first except within loops.
-func (j *job) layers() (all []layer) {
-	c, network := j.c, native.HandleOf(j.n).Ptr
-	for i := range networkGetNbLayers.Call(c, network) {
-		ptr := networkGetLayer.Call(c, network, i)
-		l := layer{ptr: ptr, name: layerGetName.Call(c, ptr), kind: j.lib.EnumName("LayerType", layerGetType.Call(c, ptr))}
-		for k := range layerGetNbInputs.Call(c, ptr) {
-			l.inputs = append(l.inputs, layerGetInput.Call(c, ptr, k))
-		}
-		for k := range layerGetNbOutputs.Call(c, ptr) {
-			l.outputs = append(l.outputs, layerGetOutput.Call(c, ptr, k))
-		}
-		all = append(all, l)
+// graph lists the layers in the parser's order, in which inputs come first except within loops.
+func (e *editor) graph() (all []layer) {
+	for _, l := range e.layers() {
+		all = append(all, layer{l, e.list(l.ptr, layerGetNbInputs, layerGetInput), e.list(l.ptr, layerGetNbOutputs, layerGetOutput)})
 	}
 	return all
 }
 
-func (l layer) is(kinds ...string) bool { return slices.Contains(kinds, l.kind) }
+func (l layer) is(kinds ...LayerType) bool { return slices.Contains(kinds, l.kind) }
 
 func (l layer) readsAny(tensors map[native.Ptr]bool) bool {
 	return slices.ContainsFunc(l.inputs, func(in native.Ptr) bool { return tensors[in] })
@@ -42,8 +31,6 @@ func (l layer) readsAny(tensors map[native.Ptr]bool) bool {
 func quantized(layers []layer) bool {
 	return slices.ContainsFunc(layers, func(l layer) bool { return l.is("QUANTIZE", "DEQUANTIZE") })
 }
-
-func (j *job) typeOf(t native.Ptr) tensor.DataType { return j.c.DataType(tensorGetType.Call(j.c, t)) }
 
 func (j *job) isFloat(t native.Ptr) bool {
 	return t != 0 && slices.Contains([]tensor.DataType{tensor.TypeFloat32, tensor.TypeFloat16, tensor.TypeBFloat16}, j.typeOf(t))
@@ -61,12 +48,16 @@ func (j *job) planPins() (steps []func()) {
 	if !j.cfg.LayerNormFP32 && len(j.cfg.FP32Layers) == 0 {
 		return nil
 	}
-	layers, chosen := j.layers(), map[native.Ptr]bool{}
+	layers, chosen := j.graph(), map[native.Ptr]bool{}
 	if j.cfg.LayerNormFP32 {
 		j.findLayerNorms(layers, chosen)
 	}
+	names := make([]string, len(layers))
+	for i, l := range layers {
+		names[i] = layerGetName.Call(j.c, l.ptr)
+	}
 	for _, name := range j.cfg.FP32Layers {
-		switch i := slices.IndexFunc(layers, func(l layer) bool { return l.name == name }); {
+		switch i := slices.Index(names, name); {
 		case i < 0:
 			j.fail("Config.FP32Layers: there is no layer named %q: layers have the names of the model's nodes", name)
 		case !j.computesFloats(layers[i]):
@@ -129,7 +120,7 @@ func (j *job) pin(l layer, dataType string) {
 // the flag for that frees every layer to use it, so the float32 ones are pinned.
 // Of the float16 ones only products are, since not every layer has such a kernel.
 func (j *job) planStatedTypes() (steps []func()) {
-	layers := j.layers()
+	layers := j.graph()
 	half := j.findHalves(layers)
 	steps = append(steps, func() { j.n.effects.half, j.n.effects.quantized = len(half) > 0, quantized(layers) })
 	if len(half) == 0 {
@@ -155,11 +146,10 @@ func (j *job) planStatedTypes() (steps []func()) {
 }
 
 // findHalves follows float16 through the network, where a weakly typed one may call it float32.
-func (j *job) findHalves(layers []layer) map[native.Ptr]bool {
-	c, half := j.c, map[native.Ptr]bool{}
-	network := native.HandleOf(j.n).Ptr
-	for i := range networkGetNbInputs.Call(c, network) {
-		if in := networkGetInput.Call(c, network, i); j.typeOf(in) == tensor.TypeFloat16 {
+func (e *editor) findHalves(layers []layer) map[native.Ptr]bool {
+	c, half := e.c, map[native.Ptr]bool{}
+	for _, in := range e.list(e.network, networkGetNbInputs, networkGetInput) {
+		if e.typeOf(in) == tensor.TypeFloat16 {
 			half[in] = true
 		}
 	}
@@ -168,7 +158,7 @@ func (j *job) findHalves(layers []layer) map[native.Ptr]bool {
 			if out == 0 {
 				continue
 			}
-			stated := j.typeOf(out)
+			stated := e.typeOf(out)
 			switch {
 			case l.is("CAST", "IDENTITY") && layerOutputTypeIsSet.Call(c, l.ptr, int32(i)):
 				stated = c.DataType(layerGetOutputType.Call(c, l.ptr, int32(i)))

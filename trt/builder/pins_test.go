@@ -52,13 +52,13 @@ func TestLayersOfARealNetwork(t *testing.T) {
 		must.NoError(t, err)
 		defer func() { assert.NoError(t, n.Close()) }()
 		must.NoError(t, b.withConfig(t.Context(), "test", n, nil, func(j *job) error {
-			layers, chosen := j.layers(), map[native.Ptr]bool{}
+			layers, chosen := j.graph(), map[native.Ptr]bool{}
 			j.findLayerNorms(layers, chosen)
 			var names []string
 			var largest []float32
 			for _, l := range layers {
 				if chosen[l.ptr] {
-					names = append(names, l.name)
+					names = append(names, layerGetName.Call(j.c, l.ptr))
 				}
 				if l.is("CONSTANT") {
 					largest = append(largest, j.largestWeight(l))

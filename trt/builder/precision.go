@@ -57,7 +57,7 @@ func (j *job) checkPrecision() {
 	case !cfg.INT8:
 	case ranges && calibrator:
 		j.fail("Config.Ranges and Config.Calibrator exclude each other")
-	case quantized(j.layers()):
+	case quantized(j.graph()):
 		if ranges || calibrator {
 			j.fail("the model is quantized already, and takes no calibration table or calibrator")
 		}
@@ -144,7 +144,7 @@ func (j *job) planRanges() (steps []func()) {
 	for _, in := range j.n.inputs {
 		plan(j.n.tensors[in.Name], nil)
 	}
-	for _, l := range j.layers() {
+	for _, l := range j.graph() {
 		var fallback func() float32
 		if l.kind == "CONSTANT" {
 			fallback = func() float32 { return j.largestWeight(l) }

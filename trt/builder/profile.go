@@ -169,7 +169,7 @@ func (j *job) readProfile(ptr native.Ptr) trt.Profile {
 	return p
 }
 
-func (j *job) readBound(profile native.Ptr, in TensorInfo, selector int32) (numbers []int64) {
+func (j *job) readBound(profile native.Ptr, in TensorInfo, selector int32) []int64 {
 	count := int(in.Shape.Len())
 	switch {
 	case !in.ShapeTensor:
@@ -178,8 +178,5 @@ func (j *job) readBound(profile native.Ptr, in TensorInfo, selector int32) (numb
 	case profileValues64.In(j.lib):
 		return slices.Clone(native.Slice[int64](profileValues64.Call(j.c, profile, in.Name, selector), count))
 	}
-	for _, v := range native.Slice[int32](profileValues32.Call(j.c, profile, in.Name, selector), count) {
-		numbers = append(numbers, int64(v))
-	}
-	return numbers
+	return native.Widen(profileValues32.Call(j.c, profile, in.Name, selector), count)
 }

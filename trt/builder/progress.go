@@ -3,6 +3,7 @@ package builder
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/puretrt/puretrt/abi"
@@ -40,7 +41,7 @@ func (j *job) watch(ctx context.Context, stop context.CancelCauseFunc) *monitor 
 	if m.synthetic {
 		return m
 	}
-	object, err := j.lib.NewObject("IProgressMonitor", native.Methods{
+	j.setCallbacks(configSetMonitor, "IProgressMonitor", native.Methods{
 		"phaseStart": func(a native.Args) uintptr {
 			m.start(ProgressEvent{Phase: a.String(0), Parent: a.String(1), Steps: int(int32(a.Word(2)))})
 			return 0
@@ -59,12 +60,6 @@ func (j *job) watch(ctx context.Context, stop context.CancelCauseFunc) *monitor 
 			return 0
 		},
 	})
-	if err != nil {
-		j.c.Abort(err)
-		return m
-	}
-	j.atEnd(func() { j.lib.Free(object) })
-	configSetMonitor.Call(j.c, j.config, object.Ptr())
 	return m
 }
 
@@ -94,14 +89,14 @@ func (m *monitor) start(e ProgressEvent) {
 func (m *monitor) update(phase string, change func(*ProgressEvent)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for i := len(m.open) - 1; i >= 0; i-- {
-		if m.open[i].Phase != phase {
+	for i, e := range slices.Backward(m.open) {
+		if e.Phase != phase {
 			continue
 		}
 		change(&m.open[i])
 		m.tell(m.open[i])
 		if m.open[i].Done {
-			m.open = append(m.open[:i], m.open[i+1:]...)
+			m.open = slices.Delete(m.open, i, i+1)
 		}
 		return
 	}

@@ -64,8 +64,7 @@ func NewRefitter(engine *trt.Engine, opts *RefitOptions) (r *Refitter, err error
 			return c.Fail(nil)
 		}
 		held := &heldWeights{unpin: map[string]func(){}}
-		r = &Refitter{engine: engine, held: held}
-		r.owned = native.Own(r, native.NewHandle("refitter", ptr, h.Scope, func() error { return held.destroy(h.Scope, ptr) }, h))
+		r = native.Own(&Refitter{engine: engine, held: held}, native.NewHandle("refitter", ptr, h.Scope, func() error { return held.destroy(h.Scope, ptr) }, h))
 		refitterSetErrorRecorder.Call(c, ptr, h.Scope.Recorder())
 		if threads := orZero(opts).Threads; threads != 0 && !refitterSetMaxThreads.Call(c, ptr, int32(threads)) {
 			return c.Fail(fmt.Errorf("TensorRT refused %d for RefitOptions.Threads", threads))

@@ -98,12 +98,7 @@ func (j *job) readSettings() Settings {
 }
 
 func (j *job) bitNames(enum string, mask uint32) []string {
-	names := []string{}
-	for bit := range int32(32) {
-		if mask>>bit&1 != 0 {
-			names = append(names, j.lib.EnumName(enum, bit))
-		}
-	}
+	names := j.lib.EnumNames(enum, mask)
 	slices.Sort(names)
 	return names
 }

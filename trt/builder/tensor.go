@@ -38,7 +38,7 @@ func (n *Network) Output(name string, t *Tensor) {
 		}
 		e.checkName(name, ptr)
 		dataType := tensorGetType.Call(e.c, ptr)
-		if n.weaklyTyped() && e.typeOf(ptr) == tensor.TypeFloat32 && e.holdsHalves(ptr) {
+		if n.weaklyTyped() && e.typeOf(ptr) == tensor.TypeFloat32 && e.findHalves(e.graph())[ptr] {
 			dataType = e.c.DataTypeValue(tensor.TypeFloat16)
 		}
 		tensorSetName.Call(e.c, ptr, name)
@@ -52,12 +52,6 @@ func (n *Network) Output(name string, t *Tensor) {
 
 // weaklyTyped reports whether TensorRT takes the network so, as line 8 does even where strong typing is asked for.
 func (n *Network) weaklyTyped() bool { return !n.strong || !n.builder.has(abi.FeatureStrongTyping) }
-
-// holdsHalves reports whether a tensor is float16, which a weakly typed network may call float32.
-func (e *editor) holdsHalves(t native.Ptr) bool {
-	j := &job{Builder: e.n.builder, c: e.c, n: e.n}
-	return j.findHalves(j.layers())[t]
-}
 
 // UnmarkOutput makes an output an ordinary tensor again. Layers that no output needs are left out of the plan.
 func (n *Network) UnmarkOutput(t *Tensor) {
@@ -82,17 +76,12 @@ func (n *Network) Tensor(name string) (t *Tensor) {
 
 // find returns the tensor of a name, or 0.
 func (e *editor) find(name string) native.Ptr {
-	for i := range networkGetNbInputs.Call(e.c, e.network) {
-		if ptr := networkGetInput.Call(e.c, e.network, i); tensorGetName.Call(e.c, ptr) == name {
-			return ptr
-		}
-	}
+	all := e.list(e.network, networkGetNbInputs, networkGetInput)
 	for _, l := range e.layers() {
-		for _, ptr := range e.list(l.ptr, layerGetNbOutputs, layerGetOutput) {
-			if tensorGetName.Call(e.c, ptr) == name {
-				return ptr
-			}
-		}
+		all = append(all, e.list(l.ptr, layerGetNbOutputs, layerGetOutput)...)
+	}
+	if i := slices.IndexFunc(all, func(ptr native.Ptr) bool { return tensorGetName.Call(e.c, ptr) == name }); i >= 0 {
+		return all[i]
 	}
 	return 0
 }
@@ -107,22 +96,15 @@ func (e *editor) checkName(name string, owner native.Ptr) {
 	}
 }
 
-func (t *Tensor) owner() *Network {
-	if t == nil {
-		return nil
-	}
-	return t.network
-}
-
 // Name returns the tensor's name. TensorRT makes one up until it is given one.
 func (t *Tensor) Name() (name string) {
-	t.owner().read("read a tensor's name", func(e *editor) { name = tensorGetName.Call(e.c, t.ptr) })
+	orZero(t).network.read("read a tensor's name", func(e *editor) { name = tensorGetName.Call(e.c, t.ptr) })
 	return name
 }
 
 // SetName names the tensor, as Config.Ranges and the engine's inspector know it.
 func (t *Tensor) SetName(name string) {
-	t.owner().edit(fmt.Sprintf("name a tensor %q", name), func(e *editor) {
+	orZero(t).network.edit(fmt.Sprintf("name a tensor %q", name), func(e *editor) {
 		e.checkName(name, t.ptr)
 		tensorSetName.Call(e.c, t.ptr, name)
 	})
@@ -130,26 +112,26 @@ func (t *Tensor) SetName(name string) {
 
 // DataType returns the type of the elements. A network that is not strongly typed may compute in another.
 func (t *Tensor) DataType() (dataType tensor.DataType) {
-	t.owner().read("read a tensor's type", func(e *editor) { dataType = e.typeOf(t.ptr) })
+	orZero(t).network.read("read a tensor's type", func(e *editor) { dataType = e.typeOf(t.ptr) })
 	return dataType
 }
 
 // Shape returns the dimensions, with -1 for each that is known only at run time.
 func (t *Tensor) Shape() (shape tensor.Shape) {
-	t.owner().read("read a tensor's shape", func(e *editor) { shape = e.shape(t.ptr) })
+	orZero(t).network.read("read a tensor's shape", func(e *editor) { shape = e.shape(t.ptr) })
 	return shape
 }
 
 // SetDimensionName names a dynamic dimension of an input. Dimensions of one name must be equal, which helps the optimizer.
 func (t *Tensor) SetDimensionName(axis int, name string) {
-	t.owner().edit(fmt.Sprintf("name a dimension %q", name), func(e *editor) {
+	orZero(t).network.edit(fmt.Sprintf("name a dimension %q", name), func(e *editor) {
 		tensorSetDimensionName.Call(e.c, t.ptr, e.axis(axis, e.rank(t.ptr)), name)
 	})
 }
 
 // Layer returns the layer that computes the tensor, or nil for an input of the network.
 func (t *Tensor) Layer() (l *Layer) {
-	t.owner().read("find a tensor's layer", func(e *editor) {
+	orZero(t).network.read("find a tensor's layer", func(e *editor) {
 		for _, candidate := range slices.Backward(e.layers()) {
 			if slices.Contains(e.list(candidate.ptr, layerGetNbOutputs, layerGetOutput), t.ptr) {
 				l = candidate

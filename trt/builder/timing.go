@@ -93,15 +93,9 @@ func (j *job) saveTimingCache() {
 	if j.cache == 0 || j.c.Failed() {
 		return
 	}
-	m, err := j.hostMemory(cacheSerialize.Call(j.c, j.cache))
+	data, err := native.TakeBytes(j.c, cacheSerialize.Call(j.c, j.cache), native.HandleOf(j.Builder))
 	if err != nil {
 		j.fail("save the timing cache: %w", err)
-		return
-	}
-	data, err := m.Bytes()
-	err = errors.Join(err, m.Close())
-	if err != nil {
-		j.c.Abort(err)
 		return
 	}
 	j.cfg.TimingCache.Data = data

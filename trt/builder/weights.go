@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"unsafe"
@@ -108,8 +109,6 @@ func (e *editor) optionalWeights(role string, t tensor.Tensor, count int64, like
 
 func (e *editor) nameWeights() {
 	for _, w := range e.unnamed {
-		if !networkSetWeightsName.Call(e.c, e.network, w.copy, w.name) {
-			e.fail("TensorRT refused the name %q for a weight", w.name)
-		}
+		e.accepted(networkSetWeightsName.Call(e.c, e.network, w.copy, w.name), fmt.Sprintf("the name %q for a weight", w.name))
 	}
 }

@@ -75,13 +75,7 @@ func (c *Call) transfer(op string, t Tensor, host tensor.Tensor, upload bool) er
 		case len(data) == 0:
 			return nil
 		}
-		defer native.Pin(&data[0])()
-		to, from := native.Ptr(native.Data(data)), memory.Ptr
-		if upload {
-			to, from = from, to
-		}
-		native.MemcpyAsync.Call(call, to, from, uintptr(len(data)), native.CopyDefault, stream.Ptr)
-		native.StreamSynchronize.Call(call, stream.Ptr)
+		native.Transfer(call, stream.Ptr, data, memory.Ptr, upload)
 		return nil
 	})
 }

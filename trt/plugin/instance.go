@@ -46,12 +46,10 @@ func (d *definition) newInstance(a native.Args, lib *native.Library, fields []fi
 		return p.destroy(a)
 	}
 	if !d.Capturable {
-		a.ForbidCapture(p.onHost())
+		a.ForbidCapture("the plugin " + d.name + " works on the host")
 	}
 	return p.objects[0].Ptr()
 }
-
-func (d *definition) onHost() string { return "the plugin " + d.name + " works on the host" }
 
 // implement adds a C++ object.
 func (p *instance) implement(class string, methods native.Methods) error {

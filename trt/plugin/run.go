@@ -51,9 +51,8 @@ func (p *instance) run(a native.Args) (refused bool, err error) {
 		return false, err
 	}
 	if !p.Capturable {
-		c := r.stream.Scope.Begin("ask whether the stream is being captured")
-		capturing, err := native.Capturing(c, stream), c.Err()
-		c.End()
+		capturing := false
+		err := r.stream.Scope.Do("ask whether the stream is being captured", func(c *native.Call) { capturing = native.Capturing(c, stream) })
 		switch {
 		case err != nil:
 			return false, err

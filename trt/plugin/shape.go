@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/puretrt/puretrt/internal/native"
@@ -79,10 +80,7 @@ func floorDiv(a, b int64) int64 {
 }
 
 func (d Dim) apply(operation string, other Dim, fold func(a, b int64) int64) Dim {
-	b := d.builder
-	if b == nil {
-		b = other.builder
-	}
+	b := cmp.Or(d.builder, other.builder)
 	if b == nil {
 		return Size(fold(d.size, other.size))
 	}

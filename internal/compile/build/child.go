@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
@@ -30,7 +31,7 @@ type ChildOptions struct {
 
 // InChild returns a builder whose process starts with its first call. [Main] must have been called.
 func InChild(lib *trt.Library, o ChildOptions) Builder {
-	c := &child{lib: lib, options: o, mu: make(lock, 1)}
+	c := &child{lib: lib, options: o, mu: make(native.Lock, 1)}
 	c.setup = setup{File: lib.File(), Device: o.Device, Verbose: o.Verbose}
 	c.setup.File.Path = absolute(c.setup.File.Path)
 	for _, path := range o.Plugins {
@@ -56,39 +57,25 @@ type child struct {
 	options ChildOptions
 	setup   setup
 
-	mu             lock     // guards the fields below
-	process        *process // nil while none is running
-	missingPlugins []string // plugins that only the parent has
-}
-
-// lock is a mutex that a context can stop waiting for.
-type lock chan struct{}
-
-func (l lock) withLock(ctx context.Context, fn func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case l <- struct{}{}:
-		defer func() { <-l }()
-		return fn()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	mu             native.Lock // guards the fields below
+	process        *process    // nil while none is running
+	missingPlugins []string    // plugins that only the parent has
 }
 
 // do runs fn under the lock, after starting a process if none is running.
-func (c *child) do(ctx context.Context, fn func() error) error {
-	return c.mu.withLock(ctx, func() error {
-		if c.process == nil || !c.process.alive() {
+func (c *child) do(ctx context.Context, fn func() (result, error)) (result, error) {
+	if err := c.mu.Acquire(ctx); err != nil {
+		return result{}, err
+	}
+	defer c.mu.Release()
+	if c.process == nil || !c.process.alive() {
+		c.stop()
+		if err := c.start(ctx); err != nil {
 			c.stop()
-			if err := c.start(ctx); err != nil {
-				c.stop()
-				return err
-			}
+			return result{}, err
 		}
-		return fn()
-	})
+	}
+	return fn()
 }
 
 func (c *child) start(ctx context.Context) (err error) {
@@ -107,7 +94,7 @@ func (c *child) start(ctx context.Context) (err error) {
 	if c.options.OnStart != nil {
 		c.options.OnStart(c.process.cmd.Process.Pid)
 	}
-	res, _, err := c.exchange(ctx, "making a builder for", &request{Op: opStart, Setup: &c.setup}, nil)
+	res, err := c.exchange(ctx, "making a builder for", &request{Op: opStart, Setup: &c.setup}, nil)
 	if err != nil {
 		return err
 	}
@@ -132,9 +119,9 @@ func (c *child) stop() {
 	}
 }
 
-// exchange sends a request, handles the events that follow, and returns the result and any plan.
+// exchange sends a request, handles the events that follow, and returns the result.
 // doing describes the request for errors. b is nil unless the request is a build.
-func (c *child) exchange(ctx context.Context, doing string, r *request, b *build) (_ *result, _ []byte, err error) {
+func (c *child) exchange(ctx context.Context, doing string, r *request, b *build) (_ result, err error) {
 	p, usable := c.process, false
 	doing += " " + c.options.Model
 	stopWatching := context.AfterFunc(ctx, p.kill)
@@ -156,7 +143,7 @@ func (c *child) exchange(ctx context.Context, doing string, r *request, b *build
 		case e.Log != nil:
 			e.Log.log(c.options.Logger)
 		case e.Result != nil:
-			plan := p.events.bytes(uint64(e.Result.PlanSize))
+			e.Result.Plan = p.events.bytes(uint64(e.Result.PlanSize))
 			err = p.events.err
 			if err != nil {
 				break
@@ -167,67 +154,60 @@ func (c *child) exchange(ctx context.Context, doing string, r *request, b *build
 				// The error must not match ErrFatal, since CUDA still works in this process.
 				failure = fmt.Errorf("in the child process: %v", failure)
 			}
-			return e.Result, plan, failure
+			return *e.Result, failure
 		case e.WantBatch:
 			err = send(p.requests, b.nextBatch())
 		default:
 			if err := b.notify(e); err != nil {
-				return nil, nil, err
+				return result{}, err
 			}
 		}
 	}
 	// A pipe has closed, so the child is exiting. Its status is already fixed, and killing it does not change that.
 	c.stop()
-	return nil, nil, p.output.crash(p.cmd.ProcessState, doing)
+	return result{}, p.output.crash(p.cmd.ProcessState, doing)
 }
 
 // sendModel sends a request for the parser, with m as its model.
-func (c *child) sendModel(ctx context.Context, m *onnx.Model, r request) (_ *result, err error) {
+func (c *child) sendModel(ctx context.Context, m *onnx.Model, r request) (_ result, err error) {
 	for n := range m.GetGraph().AllNodes() {
 		if slices.Contains(c.missingPlugins, n.GetOpType()) {
-			return nil, fmt.Errorf("build_in_child: the plugin %s is registered in this process only: name its library in trt_extra_plugin_lib_paths (Options.Plugins), or call plugin.Register before session.BuildMain", n.GetOpType())
+			return result{}, fmt.Errorf("build_in_child: the plugin %s is registered in this process only: name its library in trt_extra_plugin_lib_paths (Options.Plugins), or call plugin.Register before session.BuildMain", n.GetOpType())
 		}
 	}
 	r.Data, err = m.Marshal()
 	if err != nil {
-		return nil, err
+		return result{}, err
 	}
-	res, _, err := c.exchange(ctx, "parsing", &r, nil)
-	return res, err
+	return c.exchange(ctx, "parsing", &r, nil)
 }
 
-func (c *child) Supports(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (support builder.Support, err error) {
-	err = c.do(ctx, func() error {
-		res, err := c.sendModel(ctx, m, request{Op: opSupports, Parse: o})
-		if err == nil {
-			support = res.Support
-		}
-		return err
-	})
-	return support, err
+func (c *child) Supports(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (builder.Support, error) {
+	res, err := c.do(ctx, func() (result, error) { return c.sendModel(ctx, m, request{Op: opSupports, Parse: o}) })
+	return res.Support, err
 }
 
 func (c *child) Parse(ctx context.Context, m *onnx.Model, o *builder.ParseOptions) (Network, error) {
 	n := &network{child: c, model: m, options: o}
-	if err := n.do(ctx, func() error { return nil }); err != nil {
+	if _, err := c.do(ctx, func() (result, error) { return result{}, n.parse(ctx) }); err != nil {
 		return nil, err
 	}
 	return n, nil
 }
 
 func (c *child) MergeTimingCache(ctx context.Context, cache *builder.TimingCache, other []byte) error {
-	return c.do(ctx, func() error {
-		res, _, err := c.exchange(ctx, "merging the timings of", &request{Op: opMerge, Timings: cache, Data: other}, nil)
-		if err == nil {
-			cache.Data = res.Timings
-		}
-		return err
+	res, err := c.do(ctx, func() (result, error) {
+		return c.exchange(ctx, "merging the timings of", &request{Op: opMerge, Timings: cache, Data: other}, nil)
 	})
+	if err == nil {
+		cache.Data = res.Timings
+	}
+	return err
 }
 
 func (c *child) Close() error {
-	return c.mu.withLock(context.Background(), func() error {
-		c.stop()
-		return nil
-	})
+	_ = c.mu.Acquire(context.Background())
+	defer c.mu.Release()
+	c.stop()
+	return nil
 }

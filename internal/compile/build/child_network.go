@@ -7,13 +7,14 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/puretrt/puretrt/internal/native"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt/builder"
 )
 
 // buildMu lets one child build at a time, unless Config.Parallel is set.
-var buildMu = make(lock, 1)
+var buildMu = make(native.Lock, 1)
 
 // network is a model that a child has parsed. If that child ends, the next one parses it again.
 type network struct {
@@ -22,57 +23,53 @@ type network struct {
 	options *builder.ParseOptions
 
 	in     *process // the process that parsed it
-	parsed *result
+	parsed result
 }
 
-// do is child.do, and first parses the model if the current process has not.
-func (n *network) do(ctx context.Context, fn func() error) error {
-	c := n.child
-	return c.do(ctx, func() error {
-		if p := c.process; n.in != p {
-			parsed, err := c.sendModel(ctx, n.model, request{Op: opParse, Parse: n.options})
-			if err != nil {
-				return err
-			}
-			n.in, n.parsed = p, parsed
+// parse has the current process parse the model, unless it has. The caller holds the child's lock.
+func (n *network) parse(ctx context.Context) error {
+	if p := n.child.process; n.in != p {
+		parsed, err := n.child.sendModel(ctx, n.model, request{Op: opParse, Parse: n.options})
+		if err != nil {
+			return err
 		}
-		return fn()
+		n.in, n.parsed = p, parsed
+	}
+	return nil
+}
+
+// exchange is child.exchange for a request about the network.
+func (n *network) exchange(ctx context.Context, doing string, op operation, cfg *builder.Config, b *build) (result, error) {
+	return n.child.do(ctx, func() (result, error) {
+		if err := n.parse(ctx); err != nil {
+			return result{}, err
+		}
+		return n.child.exchange(ctx, doing, &request{Op: op, Network: n.parsed.Network, Config: cfg}, b)
 	})
 }
 
 func (n *network) Inputs() []builder.TensorInfo { return n.parsed.Inputs }
 
-func (n *network) Settings(ctx context.Context, cfg *builder.Config) (s builder.Settings, err error) {
-	err = n.do(ctx, func() error {
-		res, _, err := n.child.exchange(ctx, "applying the options to", &request{Op: opSettings, Network: n.parsed.Network, Config: cfg}, nil)
-		if err == nil {
-			s = res.Settings
-		}
-		return err
-	})
-	return s, err
+func (n *network) Settings(ctx context.Context, cfg *builder.Config) (builder.Settings, error) {
+	res, err := n.exchange(ctx, "applying the options to", opSettings, cfg, nil)
+	return res.Settings, err
 }
 
-func (n *network) Build(ctx context.Context, cfg *builder.Config) (plan []byte, err error) {
+func (n *network) Build(ctx context.Context, cfg *builder.Config) ([]byte, error) {
 	b := &build{config: cfg}
 	if cfg.Calibrator != nil {
 		var stop func()
 		b.batches, stop = iter.Pull2(cfg.Calibrator.Batches)
 		defer stop()
 	}
-	var res *result
-	run := func() error {
-		return n.do(ctx, func() (err error) {
-			res, plan, err = n.child.exchange(ctx, "building", &request{Op: opBuild, Network: n.parsed.Network, Config: cfg}, b)
-			b.finishPhases()
-			return err
-		})
+	if !cfg.Parallel {
+		if err := buildMu.Acquire(ctx); err != nil {
+			return nil, err
+		}
+		defer buildMu.Release()
 	}
-	if cfg.Parallel {
-		err = run()
-	} else {
-		err = buildMu.withLock(ctx, run)
-	}
+	res, err := n.exchange(ctx, "building", opBuild, cfg, b)
+	b.finishPhases()
 	if err != nil {
 		return nil, err
 	}
@@ -82,21 +79,21 @@ func (n *network) Build(ctx context.Context, cfg *builder.Config) (plan []byte, 
 	if cfg.Calibrator != nil {
 		cfg.Calibrator.Table = res.Table
 	}
-	return plan, nil
+	return res.Plan, nil
 }
 
-func (n *network) Close() error {
+func (n *network) Close() (err error) {
 	c, ctx := n.child, context.Background()
-	return c.mu.withLock(ctx, func() (err error) {
-		if n.in != nil && n.in == c.process {
-			_, _, err = c.exchange(ctx, "freeing", &request{Op: opRelease, Network: n.parsed.Network}, nil)
-		}
-		n.in = nil
-		if errors.Is(err, ErrCrashed) {
-			return nil // The crash has freed the network too.
-		}
-		return err
-	})
+	_ = c.mu.Acquire(ctx)
+	defer c.mu.Release()
+	if n.in != nil && n.in == c.process {
+		_, err = c.exchange(ctx, "freeing", &request{Op: opRelease, Network: n.parsed.Network}, nil)
+	}
+	n.in = nil
+	if errors.Is(err, ErrCrashed) {
+		return nil // The crash has freed the network too.
+	}
+	return err
 }
 
 // build is a build in progress. It passes the child's events to the callbacks of the Config.

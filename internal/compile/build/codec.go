@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 	"reflect"
+
+	"github.com/puretrt/puretrt/internal/native"
 )
 
 // Messages have an encoding of their own, because a build must get exactly the values that it
@@ -68,13 +70,7 @@ func writeWord(w *bufio.Writer, n uint64) {
 	_, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), n))
 }
 
-func writeBool(w *bufio.Writer, set bool) {
-	if set {
-		writeWord(w, 1)
-	} else {
-		writeWord(w, 0)
-	}
-}
+func writeBool(w *bufio.Writer, set bool) { writeWord(w, uint64(native.Bool(set))) }
 
 // decoder reads what encode wrote. It keeps its first error, and then reads only zeros.
 type decoder struct {

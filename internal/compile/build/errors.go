@@ -1,13 +1,13 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
 	"syscall"
 
-	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/native"
@@ -31,29 +31,15 @@ type wireError struct {
 	Matches []int // indices into sentinels
 	Causes  []*wireError
 
-	// At most one of these is set, for a type that callers look for.
-	TensorRT    *trtError
+	// At most one of these is set, for a type that callers look for. What it wraps is in Causes.
+	TensorRT    *trt.Error
 	Unsupported *trt.UnsupportedError
 	CUDA        *native.CUDAError
 	Parse       *builder.ParseError
-	NotFound    *notFoundError
-	Path        *pathError
+	NotFound    *loader.NotFoundError
+	Path        *fs.PathError
 	Errno       syscall.Errno
 }
-
-// These mirror trt.Error, loader.NotFoundError and fs.PathError, without the wrapped errors.
-type (
-	trtError struct {
-		Op, Code string
-		Line     abi.Line
-		Log      []trt.LogLine
-	}
-	notFoundError struct {
-		What, Cure string
-		Tried      []string
-	}
-	pathError struct{ Op, Path string }
-)
 
 func encodeError(err error) *wireError {
 	if err == nil {
@@ -79,7 +65,7 @@ func encodeError(err error) *wireError {
 	}
 	switch e := err.(type) {
 	case *trt.Error:
-		w.TensorRT = &trtError{e.Op, e.Code, e.Line, e.Log}
+		w.TensorRT = &trt.Error{Op: e.Op, Line: e.Line, Code: e.Code, Log: e.Log}
 	case *trt.UnsupportedError:
 		w.Unsupported = e
 	case *native.CUDAError:
@@ -87,9 +73,9 @@ func encodeError(err error) *wireError {
 	case *builder.ParseError:
 		w.Parse = e
 	case *loader.NotFoundError:
-		w.NotFound = &notFoundError{e.What, e.Cure, e.Tried}
+		w.NotFound = &loader.NotFoundError{What: e.What, Cure: e.Cure, Tried: e.Tried}
 	case *fs.PathError:
-		w.Path = &pathError{e.Op, e.Path}
+		w.Path = &fs.PathError{Op: e.Op, Path: e.Path}
 	case syscall.Errno:
 		w.Errno = e
 	}
@@ -102,11 +88,10 @@ func (w *wireError) decode() error {
 		return nil
 	}
 	var causes []error
-	var cause error
 	for _, c := range w.Causes {
-		cause = c.decode()
-		causes = append(causes, cause)
+		causes = append(causes, c.decode())
 	}
+	cause := cmp.Or(causes...)
 	switch {
 	case w.TensorRT != nil:
 		return &trt.Error{Op: w.TensorRT.Op, Line: w.TensorRT.Line, Code: w.TensorRT.Code, Log: w.TensorRT.Log, Err: cause}

@@ -78,6 +78,7 @@ type result struct {
 	Settings       builder.Settings
 	Timings, Table []byte
 
-	// PlanSize bytes follow the event, straight from TensorRT's memory.
+	// PlanSize bytes follow the event, straight from TensorRT's memory. The parent reads them into Plan.
 	PlanSize int64
+	Plan     []byte
 }

@@ -65,30 +65,21 @@ func checksumFile(path string) (sum checksum, err error) {
 }
 
 // write encrypts and stores a plan. The entry is marked as unfinished meanwhile, since encrypt need not be atomic.
-func (c *Cipher) write(path string, h *header, plan io.WriterTo) error {
+func (c *Cipher) write(path string, h *header, plan []byte) error {
 	if c.Encrypt == nil {
 		return ErrNoEncrypt
 	}
-	var buf bytes.Buffer
-	if sized, ok := plan.(interface{ Len() int }); ok {
-		buf.Grow(sized.Len())
-	}
-	defer func() { clear(buf.Bytes()) }()
-	if _, err := plan.WriteTo(&buf); err != nil {
-		return fmt.Errorf("copying the plan to encrypt it: %w", err)
-	}
-	if buf.Len() == 0 {
-		return errEmptyPlan
-	}
-	h.plan, h.Encrypted = checksumOf(buf.Bytes()), &checksum{}
-	if err := writeMeta(path, h); err != nil {
+	plan = bytes.Clone(plan) // Encrypt may work in place.
+	defer clear(plan)
+	h.Encrypted = &checksum{}
+	if err := h.write(path+metaExt, path, nil); err != nil {
 		return err
 	}
-	if err := c.encryptTo(path, h, buf.Bytes()); err != nil {
+	if err := c.encryptTo(path, h, plan); err != nil {
 		_ = removeEntry(path)
 		return err
 	}
-	return writeMeta(path, h)
+	return h.write(path+metaExt, path, nil)
 }
 
 func (c *Cipher) encryptTo(path string, h *header, plan []byte) error {
@@ -126,12 +117,4 @@ func (c *Cipher) encryptTo(path string, h *header, plan []byte) error {
 	}
 	h.Encrypted = &sum
 	return nil
-}
-
-func writeMeta(path string, h *header) error {
-	head, err := h.encode()
-	if err != nil {
-		return err
-	}
-	return replaceBytes(path+metaExt, path, head)
 }

@@ -30,7 +30,7 @@ func bytesCipher(encrypt, decrypt func([]byte) ([]byte, error)) *Cipher {
 			if err != nil {
 				return err
 			}
-			return replaceBytes(path, path, data)
+			return replace(path, path, bytes.NewReader(data))
 		}
 	}
 	if decrypt != nil {
@@ -112,7 +112,7 @@ func TestBadEncryptStoresNothing(t *testing.T) {
 		"unchanged":           xorBytes(0),
 	} {
 		s := &Store{Dir: t.TempDir(), Cipher: c}
-		assert.ErrorContains(t, tryPut(t, s, testKey(t, "w"), strings.NewReader("secret")), want)
+		assert.ErrorContains(t, tryPut(t, s, testKey(t, "w"), "secret"), want)
 		assert.Empty(t, names(t, s.Dir))
 	}
 }

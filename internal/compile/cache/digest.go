@@ -3,12 +3,10 @@ package cache
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"runtime"
-	"sync"
 
 	"github.com/puretrt/puretrt/internal/files"
 )
@@ -50,25 +48,19 @@ func SumFile(path string) ([sha256.Size]byte, error) {
 func sumChunks(size int64, chunk func(buf *[]byte, off, n int64) ([]byte, error)) ([sha256.Size]byte, error) {
 	count := (size + sumChunk - 1) / sumChunk
 	sums := make([]byte, count*sha256.Size, count*sha256.Size+8)
-	workers := min(count, int64(runtime.GOMAXPROCS(0)), 16)
-	errs := make([]error, workers)
-	var wg sync.WaitGroup
-	for w := range workers {
-		wg.Go(func() {
-			var buf []byte
-			for i := w; i < count; i += workers {
-				data, err := chunk(&buf, i*sumChunk, min(sumChunk, size-i*sumChunk))
-				if err != nil {
-					errs[w] = err
-					return
-				}
-				sum := sha256.Sum256(data)
-				copy(sums[i*sha256.Size:], sum[:])
+	err := files.InShares(count, min(count, int64(runtime.GOMAXPROCS(0)), 16), func(_, from, to int64) error {
+		var buf []byte
+		for i := from; i < to; i++ {
+			data, err := chunk(&buf, i*sumChunk, min(sumChunk, size-i*sumChunk))
+			if err != nil {
+				return err
 			}
-		})
-	}
-	wg.Wait()
-	return sha256.Sum256(binary.LittleEndian.AppendUint64(sums, uint64(size))), errors.Join(errs...)
+			sum := sha256.Sum256(data)
+			copy(sums[i*sha256.Size:], sum[:])
+		}
+		return nil
+	})
+	return sha256.Sum256(binary.LittleEndian.AppendUint64(sums, uint64(size))), err
 }
 
 // openRegular opens a file and returns its size. It refuses pipes and devices, whose size says nothing of their content.

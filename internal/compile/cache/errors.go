@@ -53,10 +53,6 @@ func missAt(path string, err error) *Miss {
 }
 
 var (
-	// errReadOnly matches a *WriteError for a folder that this user may not write to.
-	errReadOnly = errors.New("the cache folder is read-only")
-	// errFull matches a *WriteError for a full disk, a quota or a file size limit.
-	errFull = errors.New("the cache folder is full")
 	// ErrNoEncrypt is what Put returns when the Cipher only decrypts.
 	ErrNoEncrypt = errors.New("the engine was not stored, because there is no encrypt function")
 	// ErrDecrypt matches the failure to decrypt an entry that is intact.
@@ -71,23 +67,12 @@ type WriteError struct {
 
 func (e *WriteError) Error() string {
 	switch {
-	case e.Is(errReadOnly):
+	case files.IsReadOnly(e.Err):
 		return fmt.Sprintf("cache folder %s is read-only (%v): make it writable, choose another folder or turn the cache off", e.Dir, e.Err)
-	case e.Is(errFull):
+	case files.IsFull(e.Err):
 		return fmt.Sprintf("cache folder %s is full (%v): free space with `puretrt cache prune` or choose another folder", e.Dir, e.Err)
 	}
 	return fmt.Sprintf("cannot write to cache folder %s (%v): choose another folder or turn the cache off", e.Dir, e.Err)
 }
 
 func (e *WriteError) Unwrap() error { return e.Err }
-
-// Is matches errReadOnly and errFull.
-func (e *WriteError) Is(target error) bool {
-	switch target {
-	case errReadOnly:
-		return files.IsReadOnly(e.Err)
-	case errFull:
-		return files.IsFull(e.Err)
-	}
-	return false
-}

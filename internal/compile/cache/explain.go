@@ -1,11 +1,13 @@
 package cache
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,17 +43,14 @@ func (s *Store) explain(key Key, m *Miss) *Miss {
 }
 
 func differences(cached, wanted []Field) []string {
-	labels := map[string][2][]Field{}
-	for side, fields := range [][]Field{cached, wanted} {
-		for _, f := range fields {
-			sides := labels[f.Label]
-			sides[side] = append(sides[side], f)
-			labels[f.Label] = sides
-		}
+	labels := map[string]bool{}
+	for _, f := range slices.Concat(cached, wanted) {
+		labels[f.Label] = true
 	}
 	var diffs []string
 	for _, label := range slices.Sorted(maps.Keys(labels)) {
-		was, now := labels[label][0], labels[label][1]
+		other := func(f Field) bool { return f.Label != label }
+		was, now := slices.DeleteFunc(slices.Clone(cached), other), slices.DeleteFunc(slices.Clone(wanted), other)
 		if slices.Equal(was, now) {
 			continue
 		}
@@ -68,12 +67,9 @@ func differences(cached, wanted []Field) []string {
 }
 
 func shown(fields []Field) string {
-	if len(fields) == 0 {
-		return "unset"
+	var values []string
+	for _, f := range fields {
+		values = append(values, strconv.Quote(f.Value))
 	}
-	values := make([]string, len(fields))
-	for i, f := range fields {
-		values[i] = fmt.Sprintf("%q", f.Value)
-	}
-	return strings.Join(values, ", ")
+	return cmp.Or(strings.Join(values, ", "), "unset")
 }

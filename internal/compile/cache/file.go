@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -76,10 +77,10 @@ func lock(ctx context.Context, path string, onWait func(path string)) (*flock.Fl
 	}
 }
 
-// replace gives path the content that write produces, all or nothing. The
+// replace gives path a new content, all or nothing. The
 // caller holds the lock for owner. atomic.WriteFile will not do: it hides the
 // cause of a failure, and its temporary names cannot be told from a user's files.
-func replace(path, owner string, write func(*os.File) error) (err error) {
+func replace(path, owner string, content io.Reader) error {
 	dir := filepath.Dir(path)
 	removeTemps(owner)
 	f, err := os.OpenFile(scratchPath(owner, "tmp-"+rand.Text()[:10]), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
@@ -90,11 +91,8 @@ func replace(path, owner string, write func(*os.File) error) (err error) {
 		_ = f.Close()
 		_ = os.Remove(f.Name())
 	}()
-	if err := write(f); err != nil {
-		if pe, ok := errors.AsType[*fs.PathError](err); ok && pe.Path == f.Name() {
-			return &WriteError{dir, err}
-		}
-		return err
+	if _, err := io.Copy(f, content); err != nil {
+		return &WriteError{dir, err}
 	}
 	if err := errors.Join(f.Sync(), f.Close()); err != nil {
 		return &WriteError{dir, err}
@@ -108,13 +106,6 @@ func replace(path, owner string, write func(*os.File) error) (err error) {
 		closeRead(d)
 	}
 	return nil
-}
-
-func replaceBytes(path, owner string, data []byte) error {
-	return replace(path, owner, func(f *os.File) error {
-		_, err := f.Write(data)
-		return err
-	})
 }
 
 // removeTemps removes the temporary files that killed writers of owner left, so that a crash loop cannot fill the disk.

@@ -69,8 +69,7 @@ type header struct {
 	offset int64 // of the plan
 }
 
-// encode returns the bytes before the plan. Their length does not depend on
-// h.plan, so a writer can reserve room for them before it knows the plan's checksum.
+// encode returns the bytes before the plan.
 func (h *header) encode() ([]byte, error) {
 	text, err := json.Marshal(h)
 	if err != nil {

@@ -1,17 +1,11 @@
 package cache
 
 import (
-	"errors"
 	"hash/crc32"
 	"io"
-	"runtime"
-	"sync"
 
 	"github.com/puretrt/puretrt/internal/files"
 )
-
-// minShare is the smallest part of a plan that is worth a goroutine of its own.
-const minShare = 4 << 20
 
 // readPlain reads and verifies the unencrypted entry at path. It copies the plan: through a
 // mapping, a later write to the file would change the verified bytes, or raise SIGBUS.
@@ -26,7 +20,7 @@ func readPlain(path, digest string) (*Entry, error) {
 		return nil, err
 	}
 	e := &Entry{Plan: plan, Meta: h.Meta, Path: path, release: release}
-	sum, err := readInShares(io.NewSectionReader(f, h.offset, h.plan.Size), plan, max(1, min(len(plan)/minShare, runtime.GOMAXPROCS(0), 16)))
+	sum, err := readInShares(io.NewSectionReader(f, h.offset, h.plan.Size), plan, int(files.Shares(h.plan.Size)))
 	if err == nil {
 		err = sum.verify(h.plan)
 	}
@@ -40,20 +34,16 @@ func readPlain(path, digest string) (*Entry, error) {
 // readInShares fills data from r and returns its checksum. It divides the work among
 // goroutines, because most of the time goes into page faults.
 func readInShares(r io.ReaderAt, data []byte, shares int) (whole checksum, err error) {
-	sums, errs := make([]checksum, shares), make([]error, shares)
-	var wg sync.WaitGroup
-	for i := range shares {
-		wg.Go(func() {
-			start, end := len(data)*i/shares, len(data)*(i+1)/shares
-			errs[i] = readStart(io.NewSectionReader(r, int64(start), int64(end-start)), data[start:end])
-			sums[i] = checksumOf(data[start:end])
-		})
-	}
-	wg.Wait()
+	sums := make([]checksum, shares)
+	err = files.InShares(int64(len(data)), int64(shares), func(i, from, to int64) error {
+		err := readStart(io.NewSectionReader(r, from, to-from), data[from:to])
+		sums[i] = checksumOf(data[from:to])
+		return err
+	})
 	for _, sum := range sums {
 		whole = whole.followedBy(sum)
 	}
-	return whole, errors.Join(errs...)
+	return whole, err
 }
 
 // followedBy combines the checksums of two adjacent runs of bytes. Each byte of

@@ -25,7 +25,7 @@ func TestChecksumInSharesEqualsTheWhole(t *testing.T) {
 }
 
 func TestEntryDoesNotDependOnItsFile(t *testing.T) {
-	s, key, plan := &Store{Dir: t.TempDir()}, testKey(t, "w"), strings.Repeat("plan", 3*minShare/4)
+	s, key, plan := &Store{Dir: t.TempDir()}, testKey(t, "w"), strings.Repeat("plan", 3<<20)
 	put(t, s, key, plan)
 	e, err := s.Get(t.Context(), key)
 	require.NoError(t, err)

@@ -50,7 +50,7 @@ func TestEightGoroutinesInTwoProcessesBuildOnce(t *testing.T) {
 				if writer != nil {
 					time.Sleep(5 * lockPoll)
 					fmt.Println("built")
-					assert.NoError(t, writer.Put(strings.NewReader("plan"), nil))
+					assert.NoError(t, writer.Put([]byte("plan"), nil))
 				} else if assert.NoError(t, err) {
 					fmt.Printf("got %s\n", e.Plan)
 					assert.NoError(t, e.Close())
@@ -84,12 +84,11 @@ func kill(t *testing.T, cmd *exec.Cmd) {
 func TestWriterKilledHalfWay(t *testing.T) {
 	s, key := &Store{Dir: os.Getenv(childDir)}, testKey(t, "w")
 	if s.Dir != "" {
-		t.Fatal(tryPut(t, s, key, writerTo(func(w io.Writer) (int64, error) {
-			_, err := w.Write(make([]byte, 1<<20))
+		t.Fatal(writeHalf(t, s, key, func() error {
 			fmt.Println("ready")
 			time.Sleep(time.Minute)
-			return 0, err
-		})))
+			return io.EOF
+		}))
 	}
 	s.Dir = t.TempDir()
 	cmd := child(t, s.Dir)

@@ -24,10 +24,10 @@ func TestReadOnlyFolder(t *testing.T) {
 		for _, s := range []*Store{{Dir: "."}, {Dir: ".", Cipher: xorBytes(7)}} {
 			assert.Equal(t, "plan", hit(t, s, key))
 			_, _, err := s.GetOrLock(t.Context(), testKey(t, "other"), nil)
-			assert.ErrorIs(t, err, errReadOnly)
+			assert.ErrorContains(t, err, "is read-only")
 			assert.ErrorContains(t, err, "weights differ")
 		}
-		assert.ErrorIs(t, tryPut(t, &Store{Dir: ".", Cipher: bytesCipher(nil, xor(7))}, key, strings.NewReader("x")), ErrNoEncrypt)
+		assert.ErrorIs(t, tryPut(t, &Store{Dir: ".", Cipher: bytesCipher(nil, xor(7))}, key, "x"), ErrNoEncrypt)
 		return
 	}
 	defer syscall.Umask(syscall.Umask(0o022))
@@ -44,8 +44,8 @@ func TestFullFolder(t *testing.T) {
 	s, key := &Store{Dir: os.Getenv(childDir)}, testKey(t, "w")
 	if s.Dir != "" {
 		require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
-		err := tryPut(t, s, key, strings.NewReader(strings.Repeat("x", 2<<20)))
-		assert.ErrorIs(t, err, errFull)
+		err := tryPut(t, s, key, strings.Repeat("x", 2<<20))
+		assert.ErrorContains(t, err, "is full")
 		assert.ErrorContains(t, err, "puretrt cache prune")
 		return
 	}
@@ -53,5 +53,5 @@ func TestFullFolder(t *testing.T) {
 	out, err := child(t, s.Dir).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	assert.Empty(t, names(t, s.Dir))
-	assert.ErrorIs(t, &WriteError{s.Dir, syscall.ENOSPC}, errFull)
+	assert.ErrorContains(t, &WriteError{s.Dir, syscall.ENOSPC}, "is full")
 }

@@ -24,5 +24,5 @@ func TestAWriteWaitsForAScanner(t *testing.T) {
 }
 
 func TestFullFolder(t *testing.T) {
-	assert.ErrorIs(t, &WriteError{"", windows.ERROR_DISK_FULL}, errFull)
+	assert.ErrorContains(t, &WriteError{"", windows.ERROR_DISK_FULL}, "is full")
 }

@@ -172,15 +172,13 @@ func pruneEntry(info Info, dryRun bool) (removed bool, err error) {
 		if !ok || !now.LastUsed.Equal(info.LastUsed) || !now.Created.Equal(info.Created) {
 			return nil
 		}
-		if !dryRun {
-			if err := removeEntry(info.Path); err != nil {
-				return err
-			}
-		}
 		removed = true
-		return nil
+		if dryRun {
+			return nil
+		}
+		return removeEntry(info.Path)
 	})
-	return removed, err
+	return removed && err == nil, err
 }
 
 // pruneScratch removes the lock and temporary files of killed writers: those whose lock is free.

@@ -144,7 +144,7 @@ func TestConcurrentPutsKeepTheBound(t *testing.T) {
 	for i := range 4 {
 		wg.Go(func() {
 			for j := range 10 {
-				plan := strings.NewReader(strings.Repeat("x", 10_000))
+				plan := strings.Repeat("x", 10_000)
 				assert.NoError(t, tryPut(t, &Store{Dir: dir, MaxSize: 65_000}, testKey(t, fmt.Sprint(i, j)), plan))
 			}
 		})

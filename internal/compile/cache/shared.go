@@ -53,5 +53,5 @@ func UpdateShared(ctx context.Context, path string, merge func(current []byte) (
 	if err != nil || len(merged) == 0 || bytes.Equal(merged, current) {
 		return err
 	}
-	return replaceBytes(path, path, merged)
+	return replace(path, path, bytes.NewReader(merged))
 }

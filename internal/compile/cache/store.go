@@ -125,13 +125,11 @@ func (s *Store) GetOrLock(ctx context.Context, key Key, accept func(*Entry) erro
 
 func (s *Store) read(key Key) (*Entry, error) {
 	path := s.Path(key)
-	var e *Entry
-	var err error
+	read := readPlain
 	if s.Cipher != nil {
-		e, err = s.Cipher.read(path, key.digest)
-	} else {
-		e, err = readPlain(path, key.digest)
+		read = s.Cipher.read
 	}
+	e, err := read(path, key.digest)
 	if errors.Is(err, ErrDecrypt) {
 		return nil, err
 	} else if err != nil {

@@ -19,22 +19,31 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-type writerTo func(io.Writer) (int64, error)
+type readerFunc func([]byte) (int, error)
 
-func (f writerTo) WriteTo(w io.Writer) (int64, error) { return f(w) }
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func tryPut(t testing.TB, s *Store, key Key, plan io.WriterTo) error {
+// writeHalf starts to replace an entry, under its lock, and then calls interrupt.
+func writeHalf(t testing.TB, s *Store, key Key, interrupt func() error) error {
+	writer, err := s.Lock(t.Context(), key)
+	require.NoError(t, err)
+	defer writer.Unlock()
+	rest := readerFunc(func([]byte) (int, error) { return 0, interrupt() })
+	return replace(s.Path(key), s.Path(key), io.MultiReader(strings.NewReader("half"), rest))
+}
+
+func tryPut(t testing.TB, s *Store, key Key, plan string) error {
 	writer, err := s.Lock(t.Context(), key)
 	if err != nil {
 		return err
 	}
 	defer writer.Unlock()
-	return writer.Put(plan, []byte("meta"))
+	return writer.Put([]byte(plan), []byte("meta"))
 }
 
 func put(t testing.TB, s *Store, key Key, plan string) {
 	t.Helper()
-	require.NoError(t, tryPut(t, s, key, strings.NewReader(plan)))
+	require.NoError(t, tryPut(t, s, key, plan))
 }
 
 func hit(t testing.TB, s *Store, key Key) string {
@@ -88,10 +97,10 @@ func TestReplaceLeavesOpenEntriesAlone(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, &Miss{Kind: Rejected, Path: s.Path(key), Reason: "batch 8 is outside its profile"}, writer.Miss)
 	assert.Equal(t, "narrow", hit(t, s, key), "a hit does not wait for the lock")
-	require.NoError(t, writer.Put(strings.NewReader("wide"), []byte("meta")))
+	require.NoError(t, writer.Put([]byte("wide"), []byte("meta")))
 	writer.Unlock()
 	writer.Unlock()
-	assert.ErrorIs(t, writer.Put(strings.NewReader("late"), nil), errUnlocked)
+	assert.ErrorIs(t, writer.Put([]byte("late"), nil), errUnlocked)
 
 	assert.Equal(t, "wide", hit(t, s, key))
 	assert.Equal(t, "narrow", string(old.Plan))
@@ -140,15 +149,12 @@ func TestAnyDamageIsAMiss(t *testing.T) {
 func TestFailedPutKeepsTheOldEntry(t *testing.T) {
 	s, key := &Store{Dir: t.TempDir()}, testKey(t, "w")
 	put(t, s, key, "old")
-	err := tryPut(t, s, key, writerTo(func(w io.Writer) (int64, error) {
-		n, _ := io.WriteString(w, "half")
-		return int64(n), io.ErrUnexpectedEOF
-	}))
+	err := writeHalf(t, s, key, func() error { return io.ErrUnexpectedEOF })
 	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
-	assert.ErrorIs(t, tryPut(t, s, key, strings.NewReader("")), errEmptyPlan)
+	assert.ErrorIs(t, tryPut(t, s, key, ""), errEmptyPlan)
 	assert.Equal(t, "old", hit(t, s, key))
 	assert.Len(t, names(t, s.Dir), 1)
-	assert.ErrorAs(t, tryPut(t, &Store{Dir: s.Path(key)}, key, strings.NewReader("x")), new(*WriteError))
+	assert.ErrorAs(t, tryPut(t, &Store{Dir: s.Path(key)}, key, "x"), new(*WriteError))
 }
 
 func TestWaitingHonoursContext(t *testing.T) {

@@ -1,15 +1,16 @@
 package cache
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/puretrt/puretrt/internal/files"
 )
 
 // Writer holds the lock on one entry, and can store it. It is not safe for concurrent use.
@@ -36,7 +37,7 @@ func (s *Store) Lock(ctx context.Context, key Key) (*Writer, error) {
 	}
 	l, err := lock(ctx, s.Path(key), s.OnWait)
 	storesNothing := s.Cipher != nil && s.Cipher.Encrypt == nil
-	if err != nil && (!storesNothing || !errors.Is(err, errReadOnly)) {
+	if err != nil && (!storesNothing || !files.IsReadOnly(err)) {
 		return nil, err
 	}
 	return &Writer{store: s, key: key, lock: l}, nil
@@ -56,45 +57,31 @@ func (w *Writer) Unlock() {
 // Put stores plan and up to maxMeta bytes of metadata, replacing any entry.
 // The metadata is never encrypted. The writer stays locked. A failure of the
 // folder is a *WriteError, and a Cipher that only decrypts gives ErrNoEncrypt.
-func (w *Writer) Put(plan io.WriterTo, meta []byte) error {
+func (w *Writer) Put(plan, meta []byte) error {
 	if w.unlocked {
 		return errUnlocked
+	}
+	if len(plan) == 0 {
+		return errEmptyPlan
 	}
 	if len(meta) > maxMeta {
 		return fmt.Errorf("engine cache metadata has %d bytes, and the limit is %d", len(meta), maxMeta)
 	}
-	h := &header{Key: w.key.digest, Model: w.key.model, Fields: w.key.fields, Meta: meta, Created: time.Now().UTC()}
+	h := &header{Key: w.key.digest, Model: w.key.model, Fields: w.key.fields, Meta: meta, Created: time.Now().UTC(), plan: checksumOf(plan)}
 	path := w.store.Path(w.key)
 	// The new entry is locked, so Trim leaves it. After a failure, it may make room for the next try.
 	defer w.store.Trim()
 	if w.store.Cipher != nil {
 		return w.store.Cipher.write(path, h, plan)
 	}
-	return replace(path, path, func(f *os.File) error { return writePlain(f, h, plan) })
+	return h.write(path, path, plan)
 }
 
-// writePlain writes an unencrypted entry. The header goes last, so that an unfinished file never passes for an entry.
-func writePlain(f *os.File, h *header, plan io.WriterTo) error {
+// write replaces the file at path with the header and then the plan, if that is not nil. owner is as for replace.
+func (h *header) write(path, owner string, plan []byte) error {
 	head, err := h.encode()
 	if err != nil {
 		return err
 	}
-	w := bufio.NewWriterSize(io.NewOffsetWriter(f, int64(len(head))), 64<<10)
-	_, err = plan.WriteTo(io.MultiWriter(w, &h.plan))
-	// Flush repeats a write error that plan may have reworded or dropped.
-	if err := w.Flush(); err != nil {
-		return err
-	}
-	if err != nil {
-		return fmt.Errorf("copying the plan to the engine cache: %w", err)
-	}
-	if h.plan.Size == 0 {
-		return errEmptyPlan
-	}
-	head, err = h.encode()
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteAt(head, 0)
-	return err
+	return replace(path, owner, io.MultiReader(bytes.NewReader(head), bytes.NewReader(plan)))
 }

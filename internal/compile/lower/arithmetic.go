@@ -89,7 +89,7 @@ func mayBeInfinite(n node) bool {
 // selectTriangle avoids the parser's Trilu, which clears by multiplying with zero. Line 8 also takes at most three axes.
 func selectTriangle(n node) []*onnx.NodeProto {
 	dt, rank := n.dataType(0), int64(n.rank(0))
-	tooMany := n.target.hasOlderParser() && rank > 3 && (n.isFloat(0) || dt == tensor.TypeInt32 || dt == tensor.TypeInt64)
+	tooMany := n.target.hasOlderParser() && rank > 3 && (n.isFloat(0) || isInteger(dt))
 	if !mayBeInfinite(n) && dt != tensor.TypeBool && !tooMany {
 		return nil
 	}
@@ -200,9 +200,7 @@ func exactFloatMod(n node) []*onnx.NodeProto {
 	return e.finish(e.convert(rest, tensor.TypeFloat32, dt))
 }
 
-func (n node) isIndexType(i int) bool {
-	return n.dataType(i) == tensor.TypeInt32 || n.dataType(i) == tensor.TypeInt64
-}
+func (n node) isIndexType(i int) bool { return isInteger(n.dataType(i)) }
 
 // exactIntegerMod avoids TensorRT's floor division, which rounds dividends beyond 2^24. Sizes are divided on the host.
 func exactIntegerMod(n node) []*onnx.NodeProto {

@@ -108,14 +108,6 @@ func (e *emitter) causalMask(q, k, offset string) string {
 	return e.op("Not", e.op("Greater", e.iota(e.dim(k, 2)), positions))
 }
 
-// both is the conjunction of two masks, of which the first may be "".
-func (e *emitter) both(a, b string) string {
-	if a == "" {
-		return b
-	}
-	return e.op("And", a, b)
-}
-
 // The optional operands of Attention.
 const (
 	attentionMask = 3 + iota
@@ -160,7 +152,7 @@ func expandAttention(n node) []*onnx.NodeProto {
 		a.keep, offset = e.op("Less", e.iota(e.dim(a.k, 2)), counts), e.sub(counts, e.dim(a.q, 2))
 	}
 	if n.AttrInt("is_causal", 0) != 0 {
-		a.keep = e.both(a.keep, e.causalMask(a.q, a.k, offset))
+		a.keep = e.combine("And", a.keep, e.causalMask(a.q, a.k, offset))
 	}
 	if n.given(attentionMask) {
 		a.bias = e.attentionBias(n, a)

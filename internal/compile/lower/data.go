@@ -55,8 +55,7 @@ func longTopK(n node) []*onnx.NodeProto {
 	var found []string
 	for ; k > 0; k -= mostTopK {
 		indices := e.with(axis(along)).outputs(2, "TopK", keys, e.ints(min(k, mostTopK)))[1]
-		keys = e.with(axis(along)).op("ScatterElements", keys, indices, e.op("Expand", e.float32(struck), e.op("Shape", indices)))
-		e.trust()
+		keys = e.trusted(e.with(axis(along)).op("ScatterElements", keys, indices, e.op("Expand", e.float32(struck), e.op("Shape", indices))))
 		found = append(found, indices)
 	}
 	e.requireFloat32(0)
@@ -76,7 +75,6 @@ func finiteTopK(n node) []*onnx.NodeProto {
 
 // finishTopK gathers a TopK's values at its indices.
 func (e *emitter) finishTopK(indices string) []*onnx.NodeProto {
-	values := e.with(axis(e.n.AttrInt("axis", -1))).op("GatherElements", e.n.input(0), indices)
-	e.trust()
+	values := e.trusted(e.with(axis(e.n.AttrInt("axis", -1))).op("GatherElements", e.n.input(0), indices))
 	return e.finish(values, indices)
 }

@@ -49,10 +49,8 @@ func gatherGridSample(n node) []*onnx.NodeProto {
 		// The grid lists its coordinates from the last axis to the first.
 		for _, side := range e.neighbors(e.transpose(e.slice(grid, 2, spatial-1-a, spatial-a), 0, 2, 1), size, mode, padding) {
 			for _, c := range corners {
-				scaled := e.mul(c.index, size)
-				e.trust()
-				index := e.add(scaled, side.index)
-				e.trust()
+				scaled := e.trusted(e.mul(c.index, size))
+				index := e.trusted(e.add(scaled, side.index))
 				next = append(next, corner{index, e.combine("Mul", c.weight, side.weight), e.combine("And", c.inside, side.inside)})
 			}
 		}
@@ -62,8 +60,7 @@ func gatherGridSample(n node) []*onnx.NodeProto {
 	flat, shape := e.reshape(x, 0, 0, -1), e.concat(0, e.dims(x, 0, 1), e.dims(grid, 1))
 	var sum string
 	for _, c := range corners {
-		term := e.with(axis(2)).op("GatherElements", flat, e.op("Expand", c.index, shape))
-		e.trust()
+		term := e.trusted(e.with(axis(2)).op("GatherElements", flat, e.op("Expand", c.index, shape)))
 		if c.inside != "" {
 			term = e.where(c.inside, term, e.number(0))
 		}
@@ -73,14 +70,6 @@ func gatherGridSample(n node) []*onnx.NodeProto {
 		sum = e.combine("Add", sum, term)
 	}
 	return e.finish(e.op("Reshape", sum, e.concat(0, e.dims(x, 0, 1), e.dims(n.input(1), axisRange(1, 1+spatial)...))))
-}
-
-// combine applies an operator to two values, or returns the second if the first is "".
-func (e *emitter) combine(op, a, b string) string {
-	if a == "" {
-		return b
-	}
-	return e.op(op, a, b)
 }
 
 // neighbors returns the elements of one axis that each coordinate, from -1 to 1, is sampled from.
@@ -102,8 +91,7 @@ func (e *emitter) neighbors(coordinates, count, mode, padding string) []corner {
 			i = e.op("Min", i, e.sub(e.sub(period, gap), i))
 		}
 		// Unlike Max, Where also turns NaN into an index that exists.
-		c.index = e.cast(e.where(e.op("Greater", i, zero), e.op("Min", i, last), zero), tensor.TypeInt64)
-		e.trust()
+		c.index = e.trusted(e.cast(e.where(e.op("Greater", i, zero), e.op("Min", i, last), zero), tensor.TypeInt64))
 		return c
 	}
 	if mode == "nearest" {

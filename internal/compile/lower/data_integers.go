@@ -13,11 +13,9 @@ import (
 // A rewritten node still gives its integer output, but its users read the floats behind
 // that, and the conversion is dropped unless it is an output of the model.
 
-const typeUint4 = tensor.DataType(onnx.TensorProto_UINT4)
-
 // narrowTypes gives the least value and the width of each integer type that is carried as floats.
 var narrowTypes = map[tensor.DataType]struct{ least, bits int }{
-	typeUint4: {0, 4}, tensor.TypeInt4: {-8, 4},
+	onnx.TypeUint4: {0, 4}, tensor.TypeInt4: {-8, 4},
 	tensor.TypeUint8: {0, 8}, tensor.TypeInt8: {-128, 8},
 	tensor.TypeUint16: {0, 16}, tensor.TypeInt16: {-32768, 16},
 }

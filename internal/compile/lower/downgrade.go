@@ -43,13 +43,8 @@ func parserOpset(m *onnx.Model, t Target) int64 {
 	if t.hasOlderParser() {
 		opset = 17
 	}
-	if m.Opset("") <= opset {
-		return 0
-	}
-	for n := range m.GetGraph().AllNodes() {
-		if needsOlderOpset(n, t) {
-			return opset
-		}
+	if m.Opset("") > opset && m.GetGraph().HasNode(func(n *onnx.NodeProto) bool { return needsOlderOpset(n, t) }) {
+		return opset
 	}
 	return 0
 }

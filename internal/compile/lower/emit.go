@@ -88,33 +88,27 @@ func (e *emitter) finish(results ...string) []*onnx.NodeProto {
 		}
 		renamed[result], needed[result] = output, true
 	}
-	var live []*onnx.NodeProto
-	for _, n := range slices.Backward(e.nodes) {
-		if !slices.ContainsFunc(n.Output, func(name string) bool { return needed[name] }) {
-			continue
-		}
-		for _, name := range n.Uses() {
-			needed[name] = true
-		}
+	live := onnx.LiveNodes(e.nodes, needed)
+	for _, n := range live {
 		for _, names := range [][]string{n.Input, n.Output} {
 			for i, name := range names {
 				names[i] = cmp.Or(renamed[name], name)
 			}
 		}
-		live = append(live, n)
 	}
-	slices.Reverse(live)
 	return live
+}
+
+// combine applies an operator to two values, or returns the second if the first is "".
+func (e *emitter) combine(op, a, b string) string {
+	if a == "" {
+		return b
+	}
+	return e.op(op, a, b)
 }
 
 // mark gives the node that was emitted last a doc string, by which a later round or stage knows it.
 func (e *emitter) mark(doc string) { e.nodes[len(e.nodes)-1].DocString = &doc }
-
-// trusted is [emitter.trust] within a formula: x must be the result of the node that was emitted last.
-func (e *emitter) trusted(x string) string {
-	e.trust()
-	return x
-}
 
 // checkedMark is the doc string of a node whose rewrite has made sure that TensorRT computes it exactly, or that the run says otherwise.
 const checkedMark = "puretrt: checked"

@@ -1,22 +1,24 @@
 package lower
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
-	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 )
+
+const nanKept = "NaN kept"
 
 // extremeRewrites are for the kernels that go wrong on infinities and NaN.
 var extremeRewrites = []rewrite{
 	{"ArgMax of infinities", onnx.Ops("ArgMax ArgMin"), Target.losesInfinitiesInTopK, finiteArgMax},
 	{"MaxPool of infinities", onnx.Ops("MaxPool"), Target.hasOlderParser, poolInfinities},
 	{"crossed bounds", onnx.Ops("Clip"), everyTarget, clipCrossed},
-	{"NaN kept", onnx.Ops("Clip HardSigmoid Max Min"), everyTarget, keepNaN},
-	{"NaN kept", onnx.Ops("Relu"), Target.losesNaNInRelu, keepNaN},
-	{"NaN kept", onnx.Ops("ReduceMax ReduceMin"), everyTarget, keepNaNInReduction},
+	{nanKept, onnx.Ops("Clip HardSigmoid Max Min"), everyTarget, keepNaN},
+	{nanKept, onnx.Ops("Relu"), Target.losesNaNInRelu, keepNaN},
+	{nanKept, onnx.Ops("ReduceMax ReduceMin"), everyTarget, keepNaNInReduction},
 	{"unused addend", onnx.Ops("Gemm"), everyTarget, dropAddend},
 	{"constant hidden", onnx.Ops("ConstantOfShape"), Target.simplifiesFloats, fillInfinity},
 	{"constant hidden", onnx.Ops(`Add Cast Clip Concat Div Equal Expand Flatten Gather GatherElements GatherND Greater GreaterOrEqual Identity Less
@@ -83,25 +85,19 @@ func clipCrossed(n node) []*onnx.NodeProto {
 var (
 	toNaNTest   = &path{betweenLayers, onnx.Ops("IsNaN")}
 	toQuantizer = &path{betweenLayers, onnx.Ops("QuantizeLinear")}
-	// After the first round, a quantizer may be in floats.
-	toLoweredQuantizer = &path{betweenLayers, onnx.Ops("QuantizeLinear Round")}
 )
 
 // losesNaN reports whether a NaN in operand i is worth passing on. Right after a layer such as
 // a Conv that would undo their fusion, so there it is only if the graph tests for NaN. A NaN that is cast to integers or quantized has no result in ONNX.
 func (n node) losesNaN(i int) bool {
 	y := n.Result(0)
-	keepsFloats := func(user *onnx.Node) bool {
-		return user.Op() != "Cast" || !isInteger(tensor.DataType(user.AttrInt("to", 0)))
-	}
-	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil || !y.IsOutput && !slices.ContainsFunc(y.Users, keepsFloats) {
+	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil {
 		return false
 	}
-	quantized := toQuantizer
-	if n.laterRound {
-		quantized = toLoweredQuantizer
+	if !staysFloat(y) || n.reaches(y, toQuantizer) {
+		n.beforeIntegers[y.Name] = true
 	}
-	return n.mayHold(i, nan) && !n.reaches(y, quantized) || !n.Operand(i).MayFold() && n.reaches(y, toNaNTest)
+	return n.mayHold(i, nan|maskedOut) && !n.beforeIntegers[y.Name] || !n.Operand(i).MayFold() && staysFloat(y) && n.reaches(y, toNaNTest)
 }
 
 // keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.
@@ -161,20 +157,18 @@ func (e *emitter) hidden(x float64, shape ...int64) string {
 
 // hideConstants is for the constants of one element that TensorRT acts on. It takes 1e38 for an infinity, and 0 for 0 times NaN.
 func hideConstants(n node) []*onnx.NodeProto {
-	var e *emitter
+	e := n.emit()
 	var c *onnx.NodeProto
 	for i, v := range n.In {
 		if v == nil {
 			continue
 		}
 		if x := n.single(v.Constant); math.IsInf(x, 0) || x == 0 && n.Op() == "Mul" && n.mayHold(1-i, extreme|nan) {
-			if e == nil {
-				e, c = n.emit(), n.Copy()
-			}
+			c = cmp.Or(c, n.Copy())
 			c.Input[i] = e.hidden(x, v.Constant.GetDims()...)
 		}
 	}
-	if e == nil {
+	if c == nil {
 		return nil
 	}
 	return append(e.nodes, c)

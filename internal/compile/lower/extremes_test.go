@@ -58,9 +58,9 @@ func TestLargeAngles(t *testing.T) {
 func TestTheResultOfALayerMayBeExtreme(t *testing.T) {
 	reduced := line8
 	reduced.ReducedPrecision = true
-	for op, name := range map[string]string{"ArgMax": "ArgMax of infinities", "Sin": "angle reduced"} {
+	for op, want := range map[string]map[string]int{"ArgMax": {"ArgMax of infinities": 1}, "Sin": {"angle reduced": 1, "constant hidden": 1}} {
 		g := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Node("MatMul", "x x", "a").Node(op, "a", "y").Output("y", tensor.TypeUndefined, nil)
-		lowered(t, g, line8, map[string]int{name: 1})
+		lowered(t, g, line8, want)
 		assertUntouched(t, g, reduced)
 	}
 }
@@ -75,8 +75,8 @@ func TestAnExportersDocStringHidesNoNode(t *testing.T) {
 
 func TestAnInputsAngleIsChecked(t *testing.T) {
 	checkSamples(t, line8, func(s *sample) {
-		s.feed("x", tensor.Of([]float32{1, pick(s, 0x1p30, -0x1p34, float32(math.Inf(1)))}, 2), 0)
-		s.Node("Sin", "x", "y")
+		s.feed("x", tensor.Of([]float32{1, pick(s, 0x1p30, -0x1p34, float32(math.Inf(1)))}, 2, 1), 0)
+		s.Init("one", tensor.Of([]float32{1}, 1, 1)).Node("MatMul", "x one", "a").Node("Sin", pick(s, "x", "a"), "y")
 		s.result(tensor.TypeFloat32, "y")
 	}, func(s *sample, m *onnx.Model, _ map[string]int) {
 		outputs := s.run(lower.Guard(m, line8).Model)
@@ -86,6 +86,16 @@ func TestAnInputsAngleIsChecked(t *testing.T) {
 			assert.Equal(s.t, s.values(s.inputs["x"])[1] == -0x1p34, s.values(flag)[0] > 0)
 		}
 	})
+}
+
+func TestAnAngleOfIntegersIsCheckedIfItCanBeLarge(t *testing.T) {
+	for frequency, checks := range map[float32]int{1: 0, 1000: 1} {
+		g := onnxtest.New().Input("positions", tensor.TypeInt64, 2, 1).Init("frequency", tensor.Of([]float32{frequency}, 1, 1)).
+			Node("Cast", "positions", "a", attr("to", int64(tensor.TypeFloat32))).Node("MatMul", "a frequency", "b").Node("Cos", "b", "y")
+		m, _, err := lower.Model(g.Output("y", tensor.TypeFloat32, 2, 1).Model(), line8)
+		require.NoError(t, err)
+		assert.Len(t, lower.Guard(m, line8).Model.Outputs(), 1+checks)
+	}
 }
 
 func TestAnglesOfARotaryEmbedding(t *testing.T) {

@@ -5,10 +5,11 @@ import (
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// specials is a set of the kinds of unusual floats that a tensor is likely to hold. They are followed
+// specials is a set of the kinds of unusual floats that a tensor is likely to hold. Most are followed
 // from their sources up to the next layer, such as a MatMul or Conv, so that ordinary networks stay as they are.
 type specials uint8
 
@@ -19,6 +20,18 @@ const (
 	nan
 	// subnormal floats come from a constant, such as an epsilon of 1e-40.
 	subnormal
+	// nonFinite floats can occur in ordinary use, for a Where to replace. They come from an input, or from a node that [node.makes] them.
+	nonFinite
+	// mask is an input, which has infinities wherever the caller likes.
+	mask
+	// masked floats have infinities that stand for nothing. They come from adding a mask, from a Where that selects them by data, or from a Log.
+	masked
+	// maskedOut is the NaN of a Softmax whose row is all masked. It is passed on, since a check would undo the fusion of attention.
+	maskedOut
+	// large floats have no known bound. They follow from a float input, or from a product with a constant above 4.
+	large
+
+	throughLayers = maskedOut | large
 )
 
 // leastNormal is the least float32 that has all its digits.
@@ -31,7 +44,9 @@ const (
 )
 
 var (
-	makesNaN = onnx.Ops(makesNaNList)
+	makesNaN  = onnx.Ops(makesNaNList)
+	keepsMask = onnx.Ops(rearrangeList, "Add Cast")
+	rescales  = onnx.Ops("Div Mul Sub")
 	// keepsExtremes are the operators through which an extreme element reaches the result.
 	keepsExtremes = onnx.Ops(extremeList)
 	// betweenLayers are those through which the other specials are followed.
@@ -52,9 +67,11 @@ func (n node) specialsOf(v *onnx.Value) specials {
 	case done:
 	case elements(v) != nil:
 		s = n.specialsOfConstant(v)
+	case v.IsInput:
+		s = extreme | nan | nonFinite | mask | large
 	case v.Producer == nil:
 		s = extreme | nan
-	case betweenLayers[v.From()]:
+	default:
 		s = node{v.Producer, n.pass}.specialsOfResult()
 	}
 	n.specials[v] = s
@@ -82,12 +99,36 @@ func (n node) specialsOfConstant(v *onnx.Value) (s specials) {
 
 func (n node) specialsOfResult() (s specials) {
 	for _, v := range n.In {
-		s |= n.specialsOf(v)
+		held := n.specialsOf(v)
+		// The NaN of a whole row survives in a residual connection, so the branch beside that need not keep it.
+		if held&maskedOut != 0 && !isResidual(n.Node) && slices.ContainsFunc(v.Users, isResidual) {
+			held &^= maskedOut
+		}
+		s |= held
 	}
 	op := n.Op()
+	made := n.makes()
 	switch {
+	case (op == "Softmax" || maskOperand[op] > 0) && s&(mask|masked) != 0:
+		s = s&^(mask|masked) | maskedOut
+	case n.replacesNaN():
+		s &^= maskedOut
+	case s&mask != 0 && isResidual(n.Node), made&program.Infinite != 0 && (op == "Where" || op == "Log"):
+		s |= masked
+	case !keepsMask[op] && (!rescales[op] || !n.Operand(1).MayFold()):
+		s &^= mask | masked
+	}
+	if made != 0 && op != "Where" {
+		s |= nonFinite
+	}
+	if (op == "Mul" || op == "MatMul") && s&large == 0 && (n.isLargeFactor(0) || n.isLargeFactor(1)) {
+		s |= large
+	}
+	switch {
+	case !betweenLayers[op]:
+		return s & throughLayers
 	case op == "Log":
-		s = s&nan | extreme
+		s = s&^subnormal | extreme
 	case !keepsExtremes[op]:
 		s &^= extreme
 	}
@@ -101,6 +142,16 @@ func (n node) specialsOfResult() (s specials) {
 	return s
 }
 
+func isResidual(n *onnx.Node) bool {
+	return n.Op() == "Add" && !n.Operand(0).MayFold() && !n.Operand(1).MayFold()
+}
+
+// isLargeFactor reports whether operand i is a constant that can take a 32-bit integer beyond 2^33. Weights are not read.
+func (n node) isLargeFactor(i int) bool {
+	shape := n.OperandType(i).Shape
+	return shape != nil && shape.Len() <= onnx.MaxElements && n.holds(i, func(x float64) bool { return math.Abs(x) > 4 })
+}
+
 // A path leads from a tensor through some operators to others.
 type path struct{ through, to onnx.OpSet }
 
@@ -110,14 +161,14 @@ type departure struct {
 	path *path
 }
 
-// reaches reports whether v's elements take a path. v may be nil.
+// reaches reports whether v's elements take a path. The nodes of a check do not count. v may be nil.
 func (n node) reaches(v *onnx.Value, p *path) bool {
 	found, done := n.reached[departure{v, p}]
 	if done || v == nil {
 		return found
 	}
 	found = slices.ContainsFunc(v.Users, func(user *onnx.Node) bool {
-		return p.to[user.Op()] || p.through[user.Op()] && slices.ContainsFunc(user.Out, func(out *onnx.Value) bool { return n.reaches(out, p) })
+		return p.to[user.Op()] && user.GetDocString() != trustedMark || p.through[user.Op()] && slices.ContainsFunc(user.Out, func(out *onnx.Value) bool { return n.reaches(out, p) })
 	})
 	n.reached[departure{v, p}] = found
 	return found

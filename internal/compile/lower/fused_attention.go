@@ -217,10 +217,10 @@ func groupQueryAttention(n node) []*onnx.NodeProto {
 	keys, queries := e.iota(e.dim(a.k, 2)), e.unsqueeze(positions, 1, 3)
 	a.keep = e.op("Less", keys, e.unsqueeze(lengths, 1, 3))
 	if n.AttrInt("causal", 1) != 0 {
-		a.keep = e.both(a.keep, e.op("Not", e.op("Greater", keys, queries)))
+		a.keep = e.combine("And", a.keep, e.op("Not", e.op("Greater", keys, queries)))
 	}
 	if window := n.AttrInt("local_window_size", -1); window >= 0 {
-		a.keep, a.emptyRows = e.both(a.keep, e.op("Greater", keys, e.sub(queries, e.int(min(window, toEnd))))), true
+		a.keep, a.emptyRows = e.combine("And", a.keep, e.op("Greater", keys, e.sub(queries, e.int(min(window, toEnd))))), true
 	}
 	y, stages := e.attend(a)
 	if n.given(groupSink) || n.AttrInt("smooth_softmax", 0) == 1 {

@@ -84,9 +84,12 @@ func InputChecks(m *onnx.Model) []program.Check {
 // trustedMark is the doc string of a node that [Guard] leaves alone.
 const trustedMark = "puretrt: in range"
 
-// trust marks the node that was emitted last as right by construction: its indices are
+// trusted marks the node that was emitted last, whose result x is, as right by construction: its indices are
 // distinct, not negative and within their axes, and its integers do not overflow.
-func (e *emitter) trust() { e.nodes[len(e.nodes)-1].DocString = new(trustedMark) }
+func (e *emitter) trusted(x string) string {
+	e.mark(trustedMark)
+	return x
+}
 
 // failureMark starts the doc string of a node that [Guard] turns into a check.
 const failureMark = "puretrt: fails if it "
@@ -95,7 +98,7 @@ const failureMark = "puretrt: fails if it "
 // limits. problem continues a sentence about the node. The check is lost unless the result is used.
 func (e *emitter) failIf(x, condition, problem string) string {
 	same := e.where(condition, x, x)
-	e.nodes[len(e.nodes)-1].DocString = new(failureMark + problem)
+	e.mark(failureMark + problem)
 	return same
 }
 

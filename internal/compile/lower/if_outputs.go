@@ -40,15 +40,7 @@ func (e *emitter) splitIf(c *onnx.NodeProto) {
 func branchFor(branch *onnx.GraphProto, output *onnx.ValueInfoProto) *onnx.GraphProto {
 	part := &onnx.GraphProto{Name: branch.Name, Output: []*onnx.ValueInfoProto{output}, SparseInitializer: branch.SparseInitializer}
 	needed := map[string]bool{output.GetName(): true}
-	for _, n := range slices.Backward(branch.Node) {
-		if slices.ContainsFunc(n.Output, func(name string) bool { return name != "" && needed[name] }) {
-			part.Node = append(part.Node, n)
-			for _, name := range n.Uses() {
-				needed[name] = true
-			}
-		}
-	}
-	slices.Reverse(part.Node)
+	part.Node = onnx.LiveNodes(branch.Node, needed)
 	part.Initializer = slices.DeleteFunc(slices.Clone(branch.Initializer), func(t *onnx.TensorProto) bool { return !needed[t.GetName()] })
 	part.ValueInfo = slices.DeleteFunc(slices.Clone(branch.ValueInfo), func(v *onnx.ValueInfoProto) bool { return !needed[v.GetName()] })
 	return part

@@ -80,10 +80,7 @@ func (e *emitter) power(x, exponent string) string {
 
 // reducedAxes returns the axes of a reduction, of which none mean all. It fails unless they are constant and some are reduced.
 func (n node) reducedAxes() ([]int64, bool) {
-	axes, ok := n.AttrInts("axes"), true
-	if n.given(1) {
-		axes, ok = n.Operand(1).Ints()
-	}
+	axes, ok := n.writtenAxes()
 	return slices.Clone(axes), ok && (len(axes) > 0 || n.AttrInt("noop_with_empty_axes", 0) == 0)
 }
 

@@ -23,8 +23,9 @@ const Version = 4
 
 // The names under which [Model] counts what is not a row of the table of rewrites.
 const (
-	Inlined  = "function inlined"
-	repaired = "node of a function repaired"
+	Inlined       = "function inlined"
+	repaired      = "node of a function repaired"
+	resultChecked = "result checked for NaN"
 )
 
 // maxRounds bounds how often the result of a rewrite is rewritten in turn. Each level of bodies can take a round.
@@ -39,14 +40,19 @@ func Model(m *onnx.Model, t Target) (*onnx.Model, map[string]int, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("inlining the model's functions: %w", err)
 	}
+	g, beforeIntegers := m.Index(), map[string]bool{}
+	if checks := checkResults(g, t); len(checks) > 0 {
+		m, counts[resultChecked] = g.Replace(checks), len(checks)
+		g = m.Index()
+	}
 	for round := range maxRounds {
-		g := m.Index()
 		p := newPass(t)
-		p.laterRound = round > 0
+		p.laterRound, p.beforeIntegers = round > 0, beforeIntegers
 		replacements := map[*onnx.Node][]*onnx.NodeProto{}
 		p.rewriteGraph(g, replacements, counts)
 		if len(replacements) > 0 {
 			m = g.Replace(replacements)
+			g = m.Index()
 			continue
 		}
 		countRespelt(g, t, counts)

@@ -19,10 +19,13 @@ type pass struct {
 	names *onnx.Names
 	// laterRound says that an earlier pass has changed the model.
 	laterRound bool
+	// beforeIntegers names the results that are quantized or cast to integers. All rounds share it, since a lowered quantizer looks like any arithmetic.
+	beforeIntegers map[string]bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
-	// specials caches specialsOf, and reached caches reaches.
+	// specials caches specialsOf, signs signOf, and reached reaches.
 	specials map[*onnx.Value]specials
+	signs    map[*onnx.Value]sign
 	reached  map[departure]bool
 	// facts is what [node.survey] found.
 	facts *survey
@@ -32,7 +35,8 @@ type pass struct {
 func newPass(t Target) *pass {
 	return &pass{
 		target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, specials: map[*onnx.Value]specials{},
-		wide: map[*onnx.TensorProto]int64{}, reached: map[departure]bool{}, carried: newCarried(),
+		wide: map[*onnx.TensorProto]int64{}, reached: map[departure]bool{}, signs: map[*onnx.Value]sign{}, beforeIntegers: map[string]bool{},
+		carried: newCarried(),
 	}
 }
 
@@ -50,12 +54,7 @@ func (n node) given(i int) bool { return n.Operand(i) != nil }
 func (n node) input(i int) string { return at(n.Input, i, "") }
 
 // rank returns the number of axes of operand i, or -1 if that is unknown.
-func (n node) rank(i int) int {
-	if shape := n.OperandType(i).Shape; shape != nil {
-		return len(shape)
-	}
-	return -1
-}
+func (n node) rank(i int) int { return n.Operand(i).Rank() }
 
 // dim returns the inferred length of an axis of operand i, or -1. A negative axis counts from the end.
 func (n node) dim(i int, axis int64) int64 {
@@ -114,22 +113,8 @@ func (n node) holds(i int, such func(float64) bool) bool {
 	return slices.ContainsFunc(all, such)
 }
 
-// declaredShape returns the shape that the file gives operand i, or nil.
-func (n node) declaredShape(i int) tensor.Shape {
-	if v := n.Operand(i); v != nil {
-		return v.Declared.Shape
-	}
-	return nil
-}
-
-// size returns the declared length of an axis of operand i, or -1.
-func (n node) size(i, axis int) int64 {
-	shape := n.declaredShape(i)
-	if axis < 0 {
-		axis += len(shape)
-	}
-	return at(shape, axis, -1)
-}
+// declaresScales reports whether the file itself gives a quantizer several scales.
+func (n node) declaresScales() bool { return n.given(1) && at(n.In[1].Declared.Shape, 0, -1) > 1 }
 
 // usesExtraOutputs reports whether anything reads an output after the first.
 func (n node) usesExtraOutputs() bool {

@@ -57,10 +57,7 @@ func spellOutSliceAxes(n node) []*onnx.NodeProto {
 	if n.given(3) || !n.given(4) && n.dim(1, 0) >= int64(n.rank(0)) || n.dim(1, 0) < 1 || n.dim(1, 0) > onnx.MaxRank {
 		return nil
 	}
-	e, axes := n.emit(), make([]int64, n.dim(1, 0))
-	for i := range axes {
-		axes[i] = int64(i)
-	}
+	e, axes := n.emit(), axisRange(0, n.dim(1, 0))
 	return e.finish(e.op("Slice", n.input(0), n.input(1), n.input(2), e.ints(axes...), n.input(4)))
 }
 

@@ -69,8 +69,7 @@ func expandSwish(n node) []*onnx.NodeProto {
 // rmsNorm emits x over its root mean square along the axes, computed in float32. x and the result have the type dt.
 func (e *emitter) rmsNorm(x string, dt tensor.DataType, epsilon float32, axes ...int64) string {
 	x = e.convert(x, dt, tensor.TypeFloat32)
-	meanSquare := e.reduce("ReduceMean", e.op("Pow", x, e.float32(2)), axes...)
-	return e.convert(e.div(x, e.op("Sqrt", e.add(meanSquare, e.float32(float64(epsilon))))), tensor.TypeFloat32, dt)
+	return e.convert(e.div(x, e.deviation(x, epsilon, axes...)), tensor.TypeFloat32, dt)
 }
 
 // axesFrom lists the axes of operand 0 from the given one on, or returns nil if they are unknown.

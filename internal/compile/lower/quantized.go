@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/puretrt/puretrt/abi"
@@ -32,8 +33,7 @@ type quantity struct {
 
 // quantity takes the operands at these positions, of which a negative one is left out.
 func (n node) quantity(data, scale, zero int) quantity {
-	operand := func(i int) *onnx.Value { return at(n.In, i, nil) }
-	q := quantity{data: operand(data), scale: operand(scale), zero: operand(zero)}
+	q := quantity{data: n.Operand(data), scale: n.Operand(scale), zero: n.Operand(zero)}
 	for _, v := range []*onnx.Value{q.zero, q.data} {
 		if v != nil {
 			q.elem = v.Type.DataType()
@@ -57,10 +57,7 @@ func (n node) quantized() quantity {
 	}
 	q := n.quantity(-1, 1, 2)
 	if q.zero == nil {
-		q.elem = tensor.DataType(n.AttrInt("output_dtype", 0))
-		if q.elem == tensor.TypeUndefined {
-			q.elem = tensor.TypeUint8
-		}
+		q.elem = cmp.Or(tensor.DataType(n.AttrInt("output_dtype", 0)), tensor.TypeUint8)
 	}
 	return q
 }
@@ -152,7 +149,7 @@ func (e *floatEmitter) spread(v *onnx.Value, along int64) string {
 	case along >= -1:
 		return x
 	}
-	return e.reshape(x, append([]int64{-1}, slices.Repeat([]int64{1}, int(-along-1))...)...)
+	return e.layAlong(x, 0, int(-along))
 }
 
 // parameter returns the scale or zero point of a quantizer as floats that broadcast to its data.
@@ -167,9 +164,7 @@ func (e *floatEmitter) parameter(n node, v *onnx.Value) string {
 	if n.dim(0, along) < 0 {
 		size = e.dim(e.toFloat(n.In[0]), along)
 	}
-	repeated := e.gather(e.toFloat(v), e.div(e.iota(size), e.int(block)), along)
-	e.trust()
-	return repeated
+	return e.trusted(e.gather(e.toFloat(v), e.div(e.iota(size), e.int(block)), along))
 }
 
 // round rounds halves to even.
@@ -221,10 +216,7 @@ func dequantizeLinear(n node) []*onnx.NodeProto {
 	if !isNarrow(q.elem) && q.elem != tensor.TypeInt32 {
 		return nil
 	}
-	to := tensor.DataType(n.AttrInt("output_dtype", 0))
-	if to == tensor.TypeUndefined {
-		to = n.dataType(1)
-	}
+	to := cmp.Or(tensor.DataType(n.AttrInt("output_dtype", 0)), n.dataType(1))
 	if to == tensor.TypeFloat32 {
 		if y := e.dequantizeInt8(); y != "" {
 			return e.finish(y)
@@ -260,11 +252,7 @@ func (n node) dequantizesFloats() bool {
 // someNode reports whether any node of the model is such, and keeps the answer for the pass.
 func (n node) someNode(answer **bool, such func(node) bool) bool {
 	if *answer == nil {
-		main := n.Graph
-		for main.Parent != nil {
-			main = main.Parent
-		}
-		*answer = new(slices.ContainsFunc(main.AllNodes(), func(other *onnx.Node) bool { return such(node{other, n.pass}) }))
+		*answer = new(slices.ContainsFunc(n.Graph.Main.AllNodes(), func(other *onnx.Node) bool { return such(node{other, n.pass}) }))
 	}
 	return **answer
 }

@@ -339,7 +339,7 @@ func TestMatMulNBits(t *testing.T) {
 
 func TestGatherBlockQuantized(t *testing.T) {
 	checkEverywhere(t, "GatherBlockQuantized", func(s *sample) {
-		dt, bits := pick(s, tensor.TypeUint8, tensor.DataType(onnx.TensorProto_UINT4), tensor.TypeInt4), int64(4)
+		dt, bits := pick(s, tensor.TypeUint8, onnx.TypeUint4, tensor.TypeInt4), int64(4)
 		rows, columns, block := 2*s.between(1, 3), pick[int64](s, 16, 40, 64), pick[int64](s, 16, 32)
 		blocks := (columns + block - 1) / block
 		nibbles := func(columns int64) tensor.Tensor {

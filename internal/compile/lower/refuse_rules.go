@@ -168,7 +168,7 @@ func quantization(n node) string {
 		return "TensorRT quantizes to int8, not uint8"
 	case n.fed(2) || !asymmetric && n.holds(2, func(v float64) bool { return v != 0 }):
 		return "TensorRT takes every zero point for 0"
-	case !n.has("axis") && n.size(1, 0) > 1 && n.AttrInt("block_size", 0) == 0:
+	case !n.has("axis") && n.declaresScales() && n.AttrInt("block_size", 0) == 0:
 		return `TensorRT takes a missing "axis" for 0, not 1: set it in the model`
 	}
 	return ""

@@ -35,7 +35,7 @@ func (n node) repair() (changed bool) {
 		changed = n.spellOut("upper", 1)
 	case "QuantizeLinear", "DequantizeLinear":
 		// With one scale the axis means nothing, and need not exist.
-		changed = n.size(1, 0) > 1 && n.AttrInt("block_size", 0) == 0 && n.spellOut("axis", 1)
+		changed = n.declaresScales() && n.AttrInt("block_size", 0) == 0 && n.spellOut("axis", 1)
 	case "Clip", "Conv", "ConvTranspose", "Dropout", "Gemm", "LayerNormalization", "Slice", "Split", "Squeeze":
 	default:
 		return false

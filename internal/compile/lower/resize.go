@@ -53,7 +53,7 @@ func (n node) scales() (scales []float64) {
 // resizedAxes returns the axes that a resize's scales or sizes are for, counted from the start, or nil if they are unknown.
 func (n node) resizedAxes() (axes []int64) {
 	if !n.has("axes") {
-		return n.placeAxes(nil, func(a int64) int64 { return a })
+		return axisRange(0, int64(n.rank(0)))
 	}
 	for _, a := range n.AttrInts("axes") {
 		a, ok := n.axisOf(0, a)
@@ -367,7 +367,7 @@ func (e *emitter) filter(data, x string, r resampling) string {
 	}
 	weights = e.div(weights, e.reduce("ReduceSum", weights, 0))
 	e.requireFloat32(start)
-	swap := n.placeAxes(nil, func(a int64) int64 { return a })
+	swap := axisRange(0, int64(n.rank(0)))
 	swap[r.axis], swap[len(swap)-1] = swap[len(swap)-1], r.axis
 	return e.transpose(e.op("MatMul", e.transpose(data, swap...), e.convert(weights, tensor.TypeFloat32, n.dataType(0))), swap...)
 }

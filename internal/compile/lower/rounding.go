@@ -31,8 +31,7 @@ func reduceAngle(n node) []*onnx.NodeProto {
 		x = e.sub(e.sub(x, e.mul(half, e.float32(turnHigh))), e.mul(half, e.float32(turn-turnHigh)))
 	}
 	y := e.op(n.Op(), e.sub(x, e.mul(turns, e.float32(2*math.Pi-turn))))
-	// Beyond this limit one step of float32 is over a hundred turns, so a layer's own rounding has left nothing to check.
-	if n.mayHold(0, extreme) && dt == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.opset() >= 9 {
+	if n.mayHold(0, extreme|large) && dt == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.opset() >= 9 {
 		size := e.op("Abs", angle)
 		beyond := e.op("And", e.op("Greater", size, e.float32(0x1p33)), e.op("Less", size, e.float32(math.Inf(1))))
 		y = e.failIfAny(e.where(beyond, e.checked(n.Op(), angle), y), beyond, "has an angle beyond 2^33")
@@ -72,7 +71,7 @@ func roundToHalf(n node) []*onnx.NodeProto {
 // roundIntegers keeps TensorRT from leaving out a Cast of integers to float32 and one straight back.
 func roundIntegers(n node) []*onnx.NodeProto {
 	x, to := n.Operand(0), tensor.DataType(n.AttrInt("to", 0))
-	if to != tensor.TypeInt32 && to != tensor.TypeInt64 || n.dataType(0) != tensor.TypeFloat32 ||
+	if !isInteger(to) || n.dataType(0) != tensor.TypeFloat32 ||
 		x.From() != "Cast" || x.MayFold() || !(node{x.Producer, n.pass}).isIndexType(0) {
 		return nil
 	}

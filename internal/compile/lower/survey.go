@@ -17,12 +17,8 @@ func (n node) survey() *survey {
 	if n.facts != nil {
 		return n.facts
 	}
-	main := n.Graph
-	for main.Parent != nil {
-		main = main.Parent
-	}
-	n.facts = &survey{parserOpset: parserOpset(main.Model, n.target), cumSums: map[cumSumSettings]bool{}, branches: map[*onnx.Graph]bool{}}
-	for _, other := range main.AllNodes() {
+	n.facts = &survey{parserOpset: parserOpset(n.Graph.Model, n.target), cumSums: map[cumSumSettings]bool{}, branches: map[*onnx.Graph]bool{}}
+	for _, other := range n.Graph.Main.AllNodes() {
 		if other.Op() == "CumSum" {
 			n.facts.cumSums[settingsOf(other)] = true
 		}

@@ -24,6 +24,8 @@ type Target struct {
 	Float64AsFloat32 bool
 	// ReducedPrecision says that the user has asked for FP16, BF16 or INT8.
 	ReducedPrecision bool
+	// CalibratedInt8 says that it is INT8, so that TensorRT may quantize the operands of any layer.
+	CalibratedInt8 bool
 	// FallbackOnGPU says that the fallback is the CUDA provider, whose indices need guards too.
 	FallbackOnGPU bool
 

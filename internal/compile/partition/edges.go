@@ -107,12 +107,7 @@ func (s *splitter) checkEngine(nodes []*node, mixed bool) (changed bool) {
 // enter or leave an engine, and their neighbours in turn. checkEngine would
 // find the same nodes, but only one step for each schedule.
 func (s *splitter) spread() {
-	var queue []*node
-	for _, n := range s.work {
-		if n.backend == Fallback {
-			queue = append(queue, n)
-		}
-	}
+	queue := s.on(Fallback)
 	for i := 0; i < len(queue); i++ {
 		for _, v := range queue[i].reads {
 			if v.computed() {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -74,11 +75,7 @@ type Options struct {
 }
 
 // Node names one node of a part.
-type Node struct {
-	Name   string `json:"name"` // its first output, if the file gives it no name
-	Op     string `json:"op"`
-	Reason string `json:"reason,omitempty"` // why it went to the fallback
-}
+type Node = program.Node
 
 // Part is a piece of a model. To run the model, start with a map of its inputs,
 // let each part in turn read from and add to that map, and pick the model's

@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -103,11 +104,7 @@ func (s *splitter) askWindow(ctx context.Context, window []*node) (answer, error
 		a, err := s.ask(ctx, s.extract(nodes, inputs, outputs))
 		a.vague = slices.ContainsFunc(inputs, func(v *value) bool { return !v.IsInput && !v.plainData() })
 		named := len(a.refused)
-		for n := range a.refused {
-			if !members[n] {
-				delete(a.refused, n)
-			}
-		}
+		maps.DeleteFunc(a.refused, func(n *node, _ string) bool { return !members[n] })
 		if err != nil || named == 0 || len(a.refused) > 0 {
 			return a, err
 		}

@@ -38,7 +38,7 @@ func Split(ctx context.Context, model *onnx.Model, options Options) ([]Part, err
 		return parts, err
 	}
 	finer := &splitter{Options: options, fine: true}
-	if better, err := finer.split(ctx, model); err == nil && finer.count(Fallback) < s.count(Fallback) {
+	if better, err := finer.split(ctx, model); err == nil && len(finer.on(Fallback)) < len(s.on(Fallback)) {
 		return better, nil
 	}
 	return parts, ctx.Err()
@@ -174,13 +174,9 @@ func (s *splitter) dropSmall(segments []segment) {
 	}
 }
 
-func (s *splitter) count(b Backend) (nodes int) {
-	for _, n := range s.work {
-		if n.backend == b {
-			nodes++
-		}
-	}
-	return nodes
+// on returns the nodes that a backend has.
+func (s *splitter) on(b Backend) []*node {
+	return slices.DeleteFunc(slices.Clone(s.work), func(n *node) bool { return n.backend != b })
 }
 
 func (s *splitter) uses(b Backend) bool {
@@ -200,8 +196,5 @@ func (s *splitter) parts(segments []segment) ([]Part, error) {
 			}
 		}
 	}
-	if len(errs) > 0 {
-		return nil, errors.Join(errs...)
-	}
-	return parts, nil
+	return parts, errors.Join(errs...)
 }

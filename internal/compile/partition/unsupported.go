@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -25,10 +26,7 @@ func (s *splitter) listUnsupported(ctx context.Context) error {
 	}
 	refusals, ops := map[refusal]bool{}, map[string]bool{}
 	var unconfirmed []*node
-	for _, n := range s.work {
-		if n.backend != Fallback {
-			continue
-		}
+	for _, n := range s.on(Fallback) {
 		if s.unsure[n] {
 			reason, err := s.askAlone(ctx, n)
 			if err != nil {
@@ -90,13 +88,10 @@ func (s *splitter) askAlone(ctx context.Context, n *node) (string, error) {
 		candidate.Graph.Output = append(candidate.Graph.Output, standIn(v))
 	}
 	a, err := s.ask(ctx, candidate)
-	if reason := a.refused[n]; reason != "" {
-		return reason, nil
-	}
-	return a.reason, err
+	return cmp.Or(a.refused[n], a.reason), err
 }
 
 func (s *splitter) unsupported() error {
-	nodes := slices.DeleteFunc(slices.Clone(s.work), func(n *node) bool { return n.backend != Fallback })
+	nodes := s.on(Fallback)
 	return &UnsupportedError{describe(nodes), slices.ContainsFunc(nodes, func(n *node) bool { return s.callee(n.proto) == nil && NeedsPlugin(n.proto) })}
 }

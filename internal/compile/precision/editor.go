@@ -1,7 +1,6 @@
 package precision
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -16,9 +15,6 @@ type editor struct {
 }
 
 func newEditor(m *onnx.Model) (*editor, error) {
-	if m == nil || m.GetGraph() == nil {
-		return nil, errors.New("the model has no graph")
-	}
 	m = m.Clone()
 	if err := m.CheckStructure(); err != nil {
 		return nil, err

@@ -46,28 +46,6 @@ func Activations(m *onnx.Model) ([]string, error) {
 	return names, nil
 }
 
-// InferTypes returns the element type of each tensor of the main graph, with the
-// model's functions inlined as they are by Expose. It leaves out sequences, optionals,
-// and what depends on an unknown operator whose result the model does not declare.
-func InferTypes(m *onnx.Model) (map[string]tensor.DataType, error) {
-	e, err := newEditor(m)
-	if err != nil {
-		return nil, fmt.Errorf("infer types: %w", err)
-	}
-	g := e.model.IndexTypes()
-	values := g.Sources
-	for _, n := range g.Nodes {
-		values = append(values, n.Out...)
-	}
-	types := map[string]tensor.DataType{}
-	for _, v := range values {
-		if v != nil && v.Type.DataType() != tensor.TypeUndefined {
-			types[v.Name] = v.Type.Elem
-		}
-	}
-	return types, nil
-}
-
 // Expose returns m with the named tensors of its main graph as further
 // outputs. outputs[i] is the output that holds names[i]: the same name,
 // except for an input, which TensorRT cannot also have as an output.
@@ -86,7 +64,7 @@ func ExposeMaxAbs(m *onnx.Model, names []string) (model *onnx.Model, outputs []s
 	return expose(m, names, func(e *editor, v *onnx.Value) (string, tensor.DataType, error) {
 		name := v.Name
 		switch v.Type.Elem {
-		case tensor.DataType(onnx.TensorProto_STRING):
+		case tensor.TypeString:
 			return "", 0, fmt.Errorf("%q holds strings, which have no magnitude", name)
 		case tensor.TypeFloat32:
 		default:

@@ -1,6 +1,7 @@
 package precision
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -130,7 +131,7 @@ func (h *halver) retype(n *onnx.Node, mask string) error {
 			if p.GetName() == "" {
 				p.Name = new(h.Fresh(p.GetOpType() + "_fp32"))
 			}
-			h.stats.Kept = append(h.stats.Kept, Kept{p.GetName(), p.GetOpType(), h.node(n).keep})
+			h.stats.Kept = append(h.stats.Kept, p.GetName())
 		}
 		return nil
 	}
@@ -153,11 +154,7 @@ func (h *halver) retype(n *onnx.Node, mask string) error {
 	case n.Op() == "Cast" && isFloat(n.Result(0)):
 		p.SetAttr(onnx.IntAttr("to", int64(h.elem)))
 	case n.Op() == "ConstantOfShape":
-		t := p.Attr("value").GetT()
-		if t == nil {
-			t = floatTensor("", []int64{1}, 0)
-		}
-		half, err := h.narrow(t, "", h.elem)
+		half, err := h.narrow(cmp.Or(p.Attr("value").GetT(), floatTensor("", []int64{1}, 0)), "", h.elem)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package precision
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -27,17 +28,15 @@ func (e *editor) quantize(ranges map[string]float32, stats *Stats) error {
 	chosen := map[*onnx.Node]bool{}
 	unlisted := map[*onnx.Value]bool{}
 	example := ""
-	main := len(g.Nodes)
-	for i, n := range slices.Concat(g.Nodes, bodyNodes(g)) {
+	inBodies := slices.DeleteFunc(g.AllNodes(), func(n *onnx.Node) bool { return n.Graph == g })
+	for _, n := range slices.Concat(g.Nodes, inBodies) {
 		operands := activationOperands(n)
 		covered := len(operands) > 0
 		for _, v := range operands {
 			// Calibration cannot see inside a body, so a listed name there is another tensor's.
-			if i >= main || ranges[v.Name] == 0 {
+			if n.Graph != g || ranges[v.Name] == 0 {
 				covered, unlisted[v] = false, true
-				if example == "" {
-					example = v.Name
-				}
+				example = cmp.Or(example, v.Name)
 			}
 		}
 		if covered {
@@ -58,16 +57,6 @@ func (e *editor) quantize(ranges map[string]float32, stats *Stats) error {
 		return e.raiseOpset()
 	}
 	return nil
-}
-
-func bodyNodes(g *onnx.Graph) []*onnx.Node {
-	var out []*onnx.Node
-	for _, n := range g.Nodes {
-		for _, b := range n.Bodies {
-			out = append(out, b.AllNodes()...)
-		}
-	}
-	return out
 }
 
 // activationOperands returns the inputs that need a range if n is to be quantized.

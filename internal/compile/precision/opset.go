@@ -145,10 +145,7 @@ func (r *raiser) upsampleToResize(n *onnx.NodeProto) {
 
 // raiseSoftmax keeps the old meaning: everything from the axis on is one row.
 func (r *raiser) raiseSoftmax(n *onnx.NodeProto) {
-	axis := int64(1)
-	if a := n.Attr("axis"); a != nil {
-		axis = a.GetI()
-	}
+	axis := n.AttrInt("axis", 1)
 	n.SetAttr(onnx.IntAttr("axis", -1))
 	in, out := n.Input[0], n.Output[0]
 	if rank := max(r.declaredRank(in), r.declaredRank(out)); axis == -1 || rank > 0 && axis == rank-1 {

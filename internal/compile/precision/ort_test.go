@@ -56,8 +56,7 @@ func distance(want, got []float32) float64 {
 // between nodes, which hides overflow, and have no BF16.
 func emulate(t *testing.T, m *onnx.Model) *onnx.Model {
 	t.Helper()
-	types, err := precision.InferTypes(m)
-	require.NoError(t, err)
+	index := m.IndexTypes()
 	is16 := func(dt tensor.DataType) bool { return dt == tensor.TypeFloat16 || dt == tensor.TypeBFloat16 }
 	m = m.Clone()
 	for _, w := range m.AllTensors() {
@@ -81,11 +80,12 @@ func emulate(t *testing.T, m *onnx.Model) *onnx.Model {
 	for _, n := range m.Graph.Node {
 		nodes = append(nodes, n)
 		for i, name := range n.Output {
-			if !is16(types[name]) || n.GetOpType() == "Constant" {
+			v := index.Lookup(name)
+			if v == nil || !is16(v.Type.DataType()) || n.GetOpType() == "Constant" {
 				continue
 			}
 			n.Output[i] = name + " exact"
-			add("Cast", name+" narrow", n.Output[i:i+1], onnx.IntAttr("to", int64(types[name])))
+			add("Cast", name+" narrow", n.Output[i:i+1], onnx.IntAttr("to", int64(v.Type.Elem)))
 			// Without a node between them the two Casts would cancel.
 			add("Concat", name+" fenced", []string{name + " flat"}, onnx.IntAttr("axis", 0))
 			add("Flatten", name+" flat", []string{name + " narrow"}, onnx.IntAttr("axis", 0))

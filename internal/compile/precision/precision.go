@@ -32,17 +32,7 @@ const (
 )
 
 // String returns "fp32", "fp16" or "bf16".
-func (p Precision) String() string {
-	switch p {
-	case FP32:
-		return "fp32"
-	case FP16:
-		return "fp16"
-	case BF16:
-		return "bf16"
-	}
-	return fmt.Sprintf("Precision(%d)", int(p))
-}
+func (p Precision) String() string { return [...]string{FP32: "fp32", FP16: "fp16", BF16: "bf16"}[p] }
 
 // Options says what Apply does.
 type Options struct {
@@ -68,22 +58,15 @@ type Stats struct {
 	Weights int
 	// Masks counts the attention masks clamped to fit 16 bits.
 	Masks int
-	// Kept lists the nodes held in FP32 on purpose. A weakly typed network
+	// Kept names the nodes held in FP32 on purpose. A weakly typed network
 	// honours that only if their layers are pinned.
-	Kept []Kept
+	Kept []string
 	// Quantized counts the Conv, ConvTranspose, Gemm and MatMul nodes whose
 	// operands now pass through INT8.
 	Quantized int
 	// Unlisted counts the operands of such nodes that the table gives no
 	// range for, or a range of zero. Their nodes stay float.
 	Unlisted int
-}
-
-// Kept is a node held in FP32.
-type Kept struct {
-	Node   string // its name in the result; never empty
-	Op     string
-	Reason string
 }
 
 // Errors of Apply with a table.
@@ -100,9 +83,6 @@ var (
 // listed as inputs, since TensorRT treats them as constants.
 func Apply(m *onnx.Model, o Options) (*onnx.Model, Stats, error) {
 	var stats Stats
-	if o.Precision < FP32 || o.Precision > BF16 {
-		return nil, stats, fmt.Errorf("rewrite: unknown precision %v", o.Precision)
-	}
 	e, err := newEditor(m)
 	if err != nil {
 		return nil, stats, fmt.Errorf("rewrite: %w", err)
@@ -127,16 +107,5 @@ func Apply(m *onnx.Model, o Options) (*onnx.Model, Stats, error) {
 // HasQDQ reports whether m quantizes or dequantizes anywhere, control flow
 // bodies and local functions included.
 func HasQDQ(m *onnx.Model) bool {
-	graphs := []*onnx.GraphProto{m.GetGraph()}
-	for _, f := range m.GetFunctions() {
-		graphs = append(graphs, &onnx.GraphProto{Node: f.GetNode()})
-	}
-	for _, g := range graphs {
-		for n := range g.AllNodes() {
-			if isQDQ(n.GetOpType()) {
-				return true
-			}
-		}
-	}
-	return false
+	return m.HasNode(func(n *onnx.NodeProto) bool { return isQDQ(n.GetOpType()) })
 }

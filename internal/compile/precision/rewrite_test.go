@@ -61,7 +61,7 @@ func flatTable(m *onnx.Model) map[string]float32 {
 }
 
 func kept(stats precision.Stats, node string) bool {
-	return slices.ContainsFunc(stats.Kept, func(k precision.Kept) bool { return k.Node == node })
+	return slices.Contains(stats.Kept, node)
 }
 
 func TestVersionFollowsTheOutput(t *testing.T) {
@@ -98,11 +98,9 @@ func TestAttentionStaysIn16Bits(t *testing.T) {
 	for _, masked := range []float32{-math.MaxFloat32, -1e9, -1e4} {
 		m, stats := apply(t, precisiontest.Attention(masked).Graph.Model(), fp16)
 		assert.Equal(t, 1, stats.Masks)
-		types, err := precision.InferTypes(m)
-		require.NoError(t, err)
-		for _, n := range m.Graph.Node {
+		for _, n := range m.IndexTypes().Nodes {
 			if op := n.GetOpType(); op == "MatMul" || op == "Add" || op == "Softmax" {
-				assert.Equal(t, tensor.TypeFloat16, types[n.Output[0]], n.GetName())
+				assert.Equal(t, tensor.TypeFloat16, n.Out[0].Type.Elem, n.GetName())
 			}
 		}
 	}
@@ -138,10 +136,9 @@ func TestUnknownTypesStayFP32(t *testing.T) {
 		Node("trt.plugins.Mine", "a", "b").Named("plugin").Node("Add", "b a", "y").Named("after").Output("y", f32, 2).Model(), fp16)
 	assert.Equal(t, 1, stats.Converted)
 	assert.True(t, kept(stats, "plugin") && kept(stats, "after"))
-	types, err := precision.InferTypes(m)
-	require.NoError(t, err)
-	assert.Equal(t, f32, types["a"])
-	assert.NotContains(t, types, "b")
+	g := m.IndexTypes()
+	assert.Equal(t, f32, g.Lookup("a").Type.Elem)
+	assert.False(t, g.Lookup("b").Type.Known())
 }
 
 func TestTinyBiasCostsNoSpeed(t *testing.T) {
@@ -165,21 +162,22 @@ func withFunction() *onnx.Model {
 }
 
 func TestInferTypes(t *testing.T) {
-	types, err := precision.InferTypes(withFunction())
+	inlined, _, err := precision.Expose(withFunction(), nil)
 	require.NoError(t, err)
-	assert.Equal(t, f32, types["t"])
+	assert.Equal(t, f32, inlined.IndexTypes().Lookup("t").Type.Elem)
 
 	branch := onnxtest.New().Node("Cast", "x", "r", attr("to", 6)).Proto()
 	branch.Output = []*onnx.ValueInfoProto{{Name: new("r")}}
-	types, err = precision.InferTypes(onnxtest.New().Input("x", f32, 2).Init("i", tensor.Of([]int64{0})).
+	g := onnxtest.New().Input("x", f32, 2).Init("i", tensor.Of([]int64{0})).
 		Node("Less", "x x", "c").Node("Where", "c x x", "w").Node("MaxPool", "w", "p at", attr("kernel_shape", []int{1})).
 		Node("If", "c", "picked", onnx.GraphAttr("then_branch", branch), onnx.GraphAttr("else_branch", branch)).
-		Node("SequenceConstruct", "picked", "list").Node("SequenceAt", "list i", "item").Output("p", f32, 2).Model())
-	require.NoError(t, err)
-	assert.Equal(t, map[string]tensor.DataType{
+		Node("SequenceConstruct", "picked", "list").Node("SequenceAt", "list i", "item").Output("p", f32, 2).Model().IndexTypes()
+	for name, want := range map[string]tensor.DataType{
 		"x": f32, "i": tensor.TypeInt64, "c": tensor.TypeBool, "w": f32, "p": f32, "at": tensor.TypeInt64,
-		"picked": tensor.TypeInt32, "item": tensor.TypeInt32,
-	}, types)
+		"picked": tensor.TypeInt32, "item": tensor.TypeInt32, "list": tensor.TypeUndefined,
+	} {
+		assert.Equal(t, want, g.Lookup(name).Type.DataType(), name)
+	}
 }
 
 func TestQuantize(t *testing.T) {

@@ -1,6 +1,7 @@
 package precision
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 
@@ -13,43 +14,27 @@ const scanChunk = 1 << 18
 
 // scan passes the elements of a float32 tensor to visit, in order.
 func (e *editor) scan(t *onnx.TensorProto, visit func([]float32)) error {
+	var r *io.SectionReader
 	if t.IsExternal() {
-		if err := e.scanExternal(t, visit); err != nil {
+		section, f, err := e.model.OpenTensor(t)
+		if err != nil {
 			return fmt.Errorf("reading the weights %q: %w", t.GetName(), err)
 		}
-		return nil
-	}
-	whole, err := t.Tensor()
-	if err != nil {
-		return err
+		defer func() { _ = f.Close() }()
+		r = section
+	} else {
+		whole, err := t.Tensor()
+		if err != nil {
+			return err
+		}
+		r = io.NewSectionReader(bytes.NewReader(whole.Bytes()), 0, int64(len(whole.Bytes())))
 	}
 	// Raw data lies wherever the file put it, so it goes through an aligned buffer.
-	raw := whole.Bytes()
-	buffer := make([]float32, min(len(raw)/4, scanChunk))
-	for len(raw) >= 4 {
-		n := copy(tensor.Of(buffer, int64(len(buffer))).Bytes(), raw)
-		visit(buffer[:n/4])
-		raw = raw[n:]
-	}
-	return nil
-}
-
-func (e *editor) scanExternal(t *onnx.TensorProto, visit func([]float32)) error {
-	where, err := t.External()
-	if err != nil {
-		return err
-	}
-	f, _, err := e.model.OpenExternal(where.Location)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	r := io.NewSectionReader(f, where.Offset, where.Length)
-	buffer := make([]float32, min(where.Length/4, scanChunk))
-	for left := where.Length / 4; left > 0; left -= int64(len(buffer)) {
+	buffer := make([]float32, min(r.Size()/4, scanChunk))
+	for left := r.Size() / 4; left > 0; left -= int64(len(buffer)) {
 		buffer = buffer[:min(left, scanChunk)]
 		if _, err := io.ReadFull(r, tensor.Of(buffer, int64(len(buffer))).Bytes()); err != nil {
-			return fmt.Errorf("%s is incomplete: %w", where.Location, err)
+			return fmt.Errorf("reading the weights %q: %w", t.GetName(), err)
 		}
 		visit(buffer)
 	}
@@ -59,17 +44,11 @@ func (e *editor) scanExternal(t *onnx.TensorProto, visit func([]float32)) error 
 // narrow returns a float32 tensor in 16 bits, rounded to nearest even.
 func (e *editor) narrow(t *onnx.TensorProto, name string, elem tensor.DataType) (*onnx.TensorProto, error) {
 	out := tensor.Zeros(elem, t.GetDims()...)
-	raw := out.Bytes()
+	rest := out.Bytes()
 	err := e.scan(t, func(chunk []float32) {
-		for _, x := range chunk {
-			var bits uint16
-			if elem == tensor.TypeFloat16 {
-				bits = uint16(tensor.NewFloat16(x))
-			} else {
-				bits = uint16(tensor.NewBFloat16(x))
-			}
-			raw[0], raw[1], raw = byte(bits), byte(bits>>8), raw[2:]
-		}
+		n := int64(len(chunk))
+		_ = tensor.Convert(tensor.FromBytes(elem, rest[:2*n], n), tensor.Of(chunk, n)) // Every float fits another type of floats.
+		rest = rest[2*n:]
 	})
 	return onnx.NewTensor(name, out), err
 }

@@ -1,6 +1,7 @@
 package epcontext
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,10 +25,7 @@ type Part struct {
 // the original's folder; Write moves them.
 func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 	from := original.GetGraph()
-	g := &onnx.GraphProto{Name: new(from.GetName()), Output: from.GetOutput()}
-	if g.GetName() == "" {
-		g.Name = new("context")
-	}
+	g := &onnx.GraphProto{Name: new(cmp.Or(from.GetName(), "context")), Output: from.GetOutput()}
 	m := original.With(&onnx.ModelProto{
 		IrVersion:     new(max(original.GetIrVersion(), 4)), // initializers need not be inputs
 		ProducerName:  new("puretrt"),
@@ -67,9 +65,7 @@ func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 		}
 		if p.Engine != nil {
 			e := *p.Engine
-			if e.Name == "" {
-				e.Name = fmt.Sprintf("puretrt_engine_%d", i)
-			}
+			e.Name = cmp.Or(e.Name, fmt.Sprintf("puretrt_engine_%d", i))
 			n, err := NewNode(e, p.Model)
 			if err != nil {
 				return nil, err

@@ -86,10 +86,10 @@ func TestPathsStayBeneathTheirFolder(t *testing.T) {
 	outside := relu.Save(t, filepath.Join(outer, "outside.onnx"))
 	relu.Save(t, filepath.Join(base, "inside.onnx"))
 
-	m, err := epcontext.Engine{ModelFile: "inside.onnx"}.RefitModel(base)
+	path, err := epcontext.Engine{ModelFile: "inside.onnx"}.ModelPath(base)
 	require.NoError(t, err)
-	assert.Equal(t, base, m.Dir)
-	_, err = epcontext.Engine{ModelFile: "gone.onnx"}.RefitModel(base)
+	assert.Equal(t, filepath.Join(base, "inside.onnx"), path)
+	_, err = epcontext.Engine{ModelFile: "gone.onnx"}.ModelPath(base)
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.ErrorContains(t, err, "trt_onnx_model_folder_path")
 
@@ -102,7 +102,7 @@ func TestPathsStayBeneathTheirFolder(t *testing.T) {
 	for _, name := range names {
 		_, err := epcontext.Engine{Path: name}.Load(base)
 		assert.Error(t, err, name)
-		_, err = epcontext.Engine{ModelFile: name}.RefitModel(base)
+		_, err = epcontext.Engine{ModelFile: name}.ModelPath(base)
 		assert.Error(t, err, name)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -51,14 +52,7 @@ type Engine struct {
 func Is(n *onnx.NodeProto) bool { return n.GetOpType() == op && n.GetDomain() == domain }
 
 // Has reports whether the main graph has an EPContext node.
-func Has(m *onnx.Model) bool {
-	for _, n := range m.GetGraph().GetNode() {
-		if Is(n) {
-			return true
-		}
-	}
-	return false
-}
+func Has(m *onnx.Model) bool { return slices.ContainsFunc(m.GetGraph().GetNode(), Is) }
 
 // Engines reads the main graph's EPContext nodes, in order: one for the whole
 // graph, or one for each partition.
@@ -113,7 +107,7 @@ func Read(n *onnx.NodeProto) (Engine, error) {
 		if err != nil {
 			return fail("its engine path %w: dump the context model again, with a relative trt_engine_cache_path", err)
 		}
-		e.Path, e.Stripped = path, namesStripped(path)
+		e.Path, e.Stripped = path, strings.HasSuffix(strings.TrimSuffix(path, EncryptedSuffix), strippedSuffix)
 	default:
 		return fail("its embed_mode is %d, and only 0 and 1 exist", mode)
 	}
@@ -124,20 +118,12 @@ func Read(n *onnx.NodeProto) (Engine, error) {
 // that is set, and otherwise embeds e.Plan.
 func NewNode(e Engine, partition *onnx.Model) (*onnx.NodeProto, error) {
 	mode, context := int64(1), e.Plan
-	switch {
-	case e.Path != "":
+	if e.Path != "" {
 		path, err := localPath(e.Path)
 		if err != nil {
 			return nil, fmt.Errorf("engine %q: its path %w", e.Name, err)
 		}
-		if e.Stripped != namesStripped(path) {
-			return nil, fmt.Errorf("engine %q: the name %q must end in %s if, and only if, the plan has no weights", e.Name, path, strippedSuffix)
-		}
 		mode, context = 0, []byte(path)
-	case len(e.Plan) == 0:
-		return nil, fmt.Errorf("engine %q has neither a plan nor a path", e.Name)
-	case len(e.Plan) > onnx.MaxFileSize:
-		return nil, errTooLarge(int64(len(e.Plan)))
 	}
 	var inputs, outputs []string
 	for _, in := range partition.Inputs() {
@@ -185,8 +171,4 @@ func (e Engine) CheckDigest(digest string) error {
 
 func errTooLarge(size int64) error {
 	return fmt.Errorf("the context model would have %d bytes or more, and ONNX files end at 2 GiB: set trt_ep_context_embed_mode to 0", size)
-}
-
-func namesStripped(path string) bool {
-	return strings.HasSuffix(strings.TrimSuffix(path, EncryptedSuffix), strippedSuffix)
 }

@@ -3,13 +3,13 @@ package epcontext
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/puretrt/puretrt/internal/files"
 	"github.com/puretrt/puretrt/internal/onnx"
 )
 
@@ -39,7 +39,19 @@ func (e Engine) Load(base string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readAll(f, -1)
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() == 0 {
+		return nil, errors.New(f.Name() + " is empty: copy it again")
+	}
+	data, err := files.Read(f, info.Size())
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
+	}
+	return data, nil
 }
 
 // Open opens the file of an engine that is not embedded.
@@ -54,32 +66,21 @@ func (e Engine) Open(base string) (*os.File, error) {
 	return f, nil
 }
 
-// RefitModel loads the original model from beneath folder
-// (trt_onnx_model_folder_path; empty for the working directory). It does not
-// call Check.
-func (e Engine) RefitModel(folder string) (*onnx.Model, error) {
+// ModelPath returns the original model's file, which must lie beneath folder
+// (trt_onnx_model_folder_path; empty for the working directory).
+func (e Engine) ModelPath(folder string) (string, error) {
 	if e.ModelFile == "" {
-		return nil, fmt.Errorf("engine %q needs its weights, but the context model names no original model: pass it as trt_onnx_bytestream", e.Name)
+		return "", fmt.Errorf("engine %q needs its weights, but the context model names no original model: pass it as trt_onnx_bytestream", e.Name)
 	}
 	folder, err := filepath.Abs(folder)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	f, err := openBeneath(folder, e.ModelFile, "the file")
 	if err != nil {
-		return nil, fmt.Errorf("engine %q needs the weights of the original model, in the folder that trt_onnx_model_folder_path names: %w", e.Name, err)
+		return "", fmt.Errorf("engine %q needs the weights of the original model, in the folder that trt_onnx_model_folder_path names: %w", e.Name, err)
 	}
-	name := filepath.Join(folder, strings.ReplaceAll(e.ModelFile, `\`, "/")) // f may have the name of a link's target
-	data, err := readAll(f, onnx.MaxFileSize)
-	if err != nil {
-		return nil, err
-	}
-	m, err := onnx.Parse(data, filepath.Dir(name))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	m.Path = name
-	return m, nil
+	return filepath.Join(folder, strings.ReplaceAll(e.ModelFile, `\`, "/")), f.Close() // f may have the name of a link's target
 }
 
 // localPath checks a path from a model, by the rules of every system at once:
@@ -101,24 +102,4 @@ func openBeneath(base, name, what string) (*os.File, error) {
 		return nil, err
 	}
 	return onnx.OpenBeneath(base, filepath.FromSlash(name), what)
-}
-
-// readAll reads and closes f. A negative limit is none.
-func readAll(f *os.File, limit int64) ([]byte, error) {
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if info.Size() == 0 {
-		return nil, errors.New(f.Name() + " is empty: copy it again")
-	}
-	if limit >= 0 && info.Size() > limit {
-		return nil, fmt.Errorf("%s has %d bytes, too many for an ONNX file", f.Name(), info.Size())
-	}
-	data := make([]byte, info.Size())
-	if _, err := io.ReadFull(f, data); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", f.Name(), err)
-	}
-	return data, nil
 }

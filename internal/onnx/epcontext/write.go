@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -66,7 +65,7 @@ func (t Target) write(original *onnx.Model, parts []Part) error {
 	if err != nil {
 		return err
 	}
-	external := slices.DeleteFunc(m.AllTensors(), func(t *onnx.TensorProto) bool { return !t.IsExternal() })
+	external := m.ExternalTensors()
 	if t.Embed {
 		if err := embedWeights(m, external); err != nil {
 			return err
@@ -84,7 +83,7 @@ func (t Target) write(original *onnx.Model, parts []Part) error {
 		}
 	}
 	if !t.Embed && len(external) > 0 {
-		if err := t.copyWeights(m, external); err != nil {
+		if err := t.copyWeights(m); err != nil {
 			return err
 		}
 	}
@@ -139,61 +138,11 @@ func embedWeights(m *onnx.Model, external []*onnx.TensorProto) error {
 	return nil
 }
 
-// weightAlignment lets a reader map each tensor from the file.
-const weightAlignment = 4096
-
 // copyWeights copies the fallback's external weights into one new file, and points the tensors at it.
-func (t Target) copyWeights(m *onnx.Model, external []*onnx.TensorProto) error {
-	file := &weightsFile{model: m, tensors: external}
-	hash := sha256.New()
+func (t Target) copyWeights(m *onnx.Model) error {
+	file, hash := &onnx.WeightsFile{Model: m}, sha256.New()
 	if _, err := file.WriteTo(hash); err != nil {
 		return err
 	}
-	name := t.fileName(hash.Sum(nil), ".data")
-	if err := files.Write(filepath.Join(filepath.Dir(t.Path), name), file); err != nil {
-		return err
-	}
-	for i, e := range file.places {
-		e.Location = name
-		external[i].SetExternal(e)
-	}
-	return nil
-}
-
-// weightsFile streams external tensors one after another, and records where each went.
-type weightsFile struct {
-	model   *onnx.Model
-	tensors []*onnx.TensorProto
-	places  []onnx.External
-}
-
-// WriteTo writes the whole file. It can be called again.
-func (f *weightsFile) WriteTo(w io.Writer) (end int64, _ error) {
-	f.places = nil
-	for _, weights := range f.tensors {
-		e, err := weights.External()
-		if err != nil {
-			return end, err
-		}
-		padding := -end & (weightAlignment - 1)
-		if _, err := w.Write(make([]byte, padding)); err != nil {
-			return end, err
-		}
-		if err := copyExternal(w, f.model, e); err != nil {
-			return end, fmt.Errorf("copying the weights %q: %w", weights.GetName(), err)
-		}
-		f.places = append(f.places, onnx.External{Offset: end + padding, Length: e.Length})
-		end += padding + e.Length
-	}
-	return end, nil
-}
-
-func copyExternal(w io.Writer, m *onnx.Model, e onnx.External) error {
-	f, _, err := m.OpenExternal(e.Location)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	_, err = io.CopyN(w, io.NewSectionReader(f, e.Offset, e.Length), e.Length)
-	return err
+	return file.Save(filepath.Join(filepath.Dir(t.Path), t.fileName(hash.Sum(nil), ".data")))
 }

@@ -21,15 +21,15 @@ type BenchOptions struct {
 	KeepProfiles bool
 	// Shapes has the shapes of inputs that are made up, or the values of shape tensors.
 	Shapes map[string]tensor.Shape
-	// Files, if not nil, returns the data of some of these inputs.
+	// Files returns the data of some of these inputs.
 	Files func([]tensor.Info) (tensor.Map, error)
-	// Batches are the sizes for the first dimension of each input where that is dynamic.
-	Batches []int
-	// Callers are the numbers of goroutines. None means 1.
+	// Sizes are the batch sizes, for the first dimension of each input where that is dynamic. They rise.
+	Sizes []int
+	// Callers are the numbers of goroutines. There is at least one.
 	Callers []int
 	Limits  Limits
 	Layers  bool
-	// Progress, if not nil, is told how many of the measurements are done.
+	// Progress is told how many of the measurements are done.
 	Progress func(done, total int)
 }
 
@@ -37,7 +37,7 @@ type BenchOptions struct {
 type Report struct {
 	Model    string    `json:"model"`
 	Settings []Setting `json:"settings"`
-	Batches  []Batch   `json:"batches"`
+	Batches  []*Batch  `json:"batches"`
 	Notes    []string  `json:"notes,omitempty"`
 }
 
@@ -87,9 +87,6 @@ type bench struct {
 // Bench measures the model or plan at path.
 func Bench(ctx context.Context, path string, o BenchOptions) (_ *Report, err error) {
 	b := &bench{BenchOptions: o, Report: Report{Model: path}}
-	if len(b.Callers) == 0 {
-		b.Callers = []int{1}
-	}
 	b.Session.Concurrency = cmp.Or(b.Session.Concurrency, slices.Max(b.Callers))
 	if err := b.open(ctx); err != nil {
 		return nil, err
@@ -99,19 +96,16 @@ func Bench(ctx context.Context, path string, o BenchOptions) (_ *Report, err err
 		return nil, err
 	}
 	// The engine is timed before the session makes its contexts, because on line 8 a profile may serve only one at a time.
-	for i := range b.Report.Batches {
-		if err := b.timeEngine(ctx, &b.Report.Batches[i]); err != nil {
-			return nil, fmt.Errorf("batch %d: %w", b.Report.Batches[i].Size, err)
+	for _, batch := range b.Batches {
+		if err := b.timeEngine(ctx, batch); err != nil {
+			return nil, fmt.Errorf("batch %d: %w", batch.Size, err)
 		}
 	}
-	for i := range b.Report.Batches {
-		batch := &b.Report.Batches[i]
+	for _, batch := range b.Batches {
 		for _, callers := range b.Callers {
-			point, err := b.timeSession(ctx, batch, callers)
-			if err != nil {
+			if err := b.timeSession(ctx, batch, callers); err != nil {
 				return nil, fmt.Errorf("batch %d, concurrency %d: %w", batch.Size, callers, err)
 			}
-			batch.Points = append(batch.Points, point)
 		}
 	}
 	b.describe()
@@ -146,7 +140,7 @@ func (b *bench) open(ctx context.Context) error {
 // where the session builds on demand, so that no build falls within a measurement.
 func (b *bench) prepare(ctx context.Context) error {
 	parts := b.session.Report().Partitions
-	if b.Report.Batches == nil {
+	if b.Batches == nil {
 		tuned := trt.Profile{}
 		for _, part := range parts {
 			for _, profile := range slices.Backward(part.Profiles) {
@@ -158,7 +152,7 @@ func (b *bench) prepare(ctx context.Context) error {
 		}
 	}
 	if slices.ContainsFunc(parts, func(p session.Partition) bool { return p.Widens }) {
-		for _, batch := range slices.Backward(b.Report.Batches) {
+		for _, batch := range slices.Backward(b.Batches) {
 			if _, err := b.session.Run(ctx, batch.data); err != nil {
 				return fmt.Errorf("batch %d: %w (if the model needs particular values, give them with --input)", batch.Size, err)
 			}
@@ -169,9 +163,7 @@ func (b *bench) prepare(ctx context.Context) error {
 
 // reportProgress reports the start of a measurement.
 func (b *bench) reportProgress() {
-	if b.Progress != nil {
-		b.Progress(b.done, len(b.Report.Batches)*(len(b.Callers)+1))
-	}
+	b.Progress(b.done, len(b.Batches)*(len(b.Callers)+1))
 	b.done++
 }
 
@@ -219,7 +211,7 @@ func (b *bench) timeEngine(ctx context.Context, batch *Batch) error {
 }
 
 // timeSession measures one batch from Go memory to Go memory.
-func (b *bench) timeSession(ctx context.Context, batch *Batch, callers int) (Point, error) {
+func (b *bench) timeSession(ctx context.Context, batch *Batch, callers int) error {
 	b.reportProgress()
 	outputs := make([]tensor.Map, callers)
 	for i := range outputs {
@@ -228,21 +220,22 @@ func (b *bench) timeSession(ctx context.Context, batch *Batch, callers int) (Poi
 	run := func(ctx context.Context, i int) error { return b.session.RunInto(ctx, batch.data, outputs[i]) }
 	// Making contexts can take longer than the whole warm-up.
 	if _, _, err := timeCalls(ctx, callers, Limits{Iterations: 3}, run); err != nil {
-		return Point{}, err
+		return err
 	}
 	before := engineStats(b.session.Report())
 	times, wall, err := timeCalls(ctx, callers, b.Limits, run)
 	if err != nil {
-		return Point{}, err
+		return err
 	}
 	after := engineStats(b.session.Report())
 	// A coarse clock may not have ticked.
 	rate := float64(len(times)) / max(wall, 1).Seconds()
-	return Point{
+	batch.Points = append(batch.Points, Point{
 		Callers: callers, Runs: len(times), Seconds: wall.Seconds(), Latency: times.Summary(),
 		RunsPerSecond: rate, ItemsPerSecond: rate * float64(batch.Size),
 		Replayed: 100 * float64(after.Replays-before.Replays) / float64(max(after.Runs-before.Runs, 1)),
-	}, nil
+	})
+	return nil
 }
 
 func engineStats(r session.Report) (sum trt.Stats) {

@@ -72,10 +72,7 @@ type (
 
 // WriteHTML writes the report as one page, which needs no other file and no script.
 func (r *Report) WriteHTML(w io.Writer) error {
-	page, err := template.New("report").Funcs(template.FuncMap{"figure": Figure, "tensors": ListTensors}).Parse(reportPage)
-	if err != nil {
-		return err
-	}
+	page := template.Must(template.New("report").Funcs(template.FuncMap{"figure": Figure, "tensors": ListTensors}).Parse(reportPage))
 	return page.Execute(w, struct {
 		*Report
 		Lines []lineChart
@@ -108,25 +105,18 @@ func (r *Report) sweepChart(title, unit string, value func(Point) float64) lineC
 		v := float64(i) * step
 		c.YTicks = append(c.YTicks, mark{Y: height(v), Label: strconv.FormatFloat(v, 'f', max(0, -int(math.Floor(math.Log10(step)))), 64)})
 	}
-	for line := range lines {
-		s := series{Colour: palette[line%len(palette)]}
-		for column := range columns {
-			i, j := column, line
+	c.XTicks, c.Series = make([]mark, columns), make([]series, lines)
+	for i, b := range r.Batches {
+		for j, p := range b.Points {
+			column, line, tick, name := i, j, fmt.Sprint(b.Size), fmt.Sprint("concurrency ", p.Callers)
 			if byCallers {
-				i, j = line, column
+				column, line, tick, name = j, i, fmt.Sprint(p.Callers), fmt.Sprint("batch ", b.Size)
 			}
-			b, p := r.Batches[i], r.Batches[i].Points[j]
-			tick := mark{X: tenths(plotLeft + (plotRight-plotLeft)*(float64(column)+0.5)/float64(columns)), Label: fmt.Sprint(b.Size)}
-			s.Name = fmt.Sprint("concurrency ", p.Callers)
-			if byCallers {
-				s.Name, tick.Label = fmt.Sprint("batch ", b.Size), fmt.Sprint(p.Callers)
-			}
-			if line == 0 {
-				c.XTicks = append(c.XTicks, tick)
-			}
-			s.Points = append(s.Points, mark{tick.X, height(value(p)), fmt.Sprintf("batch %d, concurrency %d: %s %s", b.Size, p.Callers, Figure(value(p)), unit)})
+			x := tenths(plotLeft + (plotRight-plotLeft)*(float64(column)+0.5)/float64(columns))
+			dot := mark{x, height(value(p)), fmt.Sprintf("batch %d, concurrency %d: %s %s", b.Size, p.Callers, Figure(value(p)), unit)}
+			c.XTicks[column] = mark{X: x, Label: tick}
+			c.Series[line] = series{name, palette[line%len(palette)], append(c.Series[line].Points, dot)}
 		}
-		c.Series = append(c.Series, s)
 	}
 	return c
 }

@@ -63,18 +63,25 @@ func As(dt tensor.DataType, t tensor.Tensor) (tensor.Tensor, error) {
 	return converted, tensor.Convert(converted, t)
 }
 
+// ValuesAs returns the elements of t, converted to T.
+func ValuesAs[T tensor.Element](t tensor.Tensor) ([]T, error) {
+	values := make([]T, t.Shape().Len())
+	return values, tensor.Convert(tensor.Of(values, t.Shape()...), t)
+}
+
 // AreValues reports whether the numbers given as an input's shape can only be the values of a shape tensor.
 func AreValues(in tensor.Info, numbers tensor.Shape) bool {
 	integers := in.DataType == tensor.TypeInt32 || in.DataType == tensor.TypeInt64
 	return integers && in.Shape != nil && len(in.Shape) <= 1 && in.Shape.Len() == int64(len(numbers)) && !numbers.Equal(in.Shape)
 }
 
-// ShapeValues makes a shape tensor.
-func ShapeValues(in tensor.Info, values []int64) (tensor.Tensor, error) {
+// ShapeValues returns a shape tensor, and a description of its values.
+func ShapeValues(in tensor.Info, values tensor.Shape) (tensor.Tensor, string, error) {
 	if in.Shape.Len() != int64(len(values)) {
-		return tensor.Tensor{}, fmt.Errorf("input %q is a shape tensor of %d values, and was given %d: %v", in.Name, in.Shape.Len(), len(values), values)
+		return tensor.Tensor{}, "", fmt.Errorf("input %q is a shape tensor of %d values, and was given %d: %v", in.Name, in.Shape.Len(), len(values), values)
 	}
-	return As(in.DataType, tensor.Of(values, in.Shape...))
+	t, err := As(in.DataType, tensor.Of(values, in.Shape...))
+	return t, "the values " + values.String(), err
 }
 
 // repeatRows repeats or cuts t's rows until there are n.

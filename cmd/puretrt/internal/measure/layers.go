@@ -34,7 +34,7 @@ func Layers(ctx context.Context, e *trt.Engine, w Workload, limits Limits) (_ Pr
 	if err := c.open(ctx, e, w, trt.GraphsOff); err != nil {
 		return Profile{}, err
 	}
-	log := &layerLog{index: map[string]int{}}
+	log := &layerLog{times: map[string]Times{}}
 	if err := c.exec.SetProfiler(log); err != nil {
 		return Profile{}, err
 	}
@@ -55,9 +55,8 @@ func Layers(ctx context.Context, e *trt.Engine, w Workload, limits Limits) (_ Pr
 // layerLog keeps each layer's time in each run. A layer in a loop reports several times a run.
 type layerLog struct {
 	mu    sync.Mutex
-	index map[string]int
-	names []string
-	times []Times
+	names []string // in the order of their first report
+	times map[string]Times
 	all   Times
 }
 
@@ -65,8 +64,8 @@ func (g *layerLog) beginRun() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.all = append(g.all, 0)
-	for i := range g.times {
-		g.times[i] = append(g.times[i], 0)
+	for name, t := range g.times {
+		g.times[name] = append(t, 0)
 	}
 }
 
@@ -77,12 +76,10 @@ func (g *layerLog) ReportLayer(name string, elapsed time.Duration) {
 	if run < 0 {
 		return
 	}
-	i, ok := g.index[name]
-	if !ok {
-		i, g.index[name] = len(g.names), len(g.names)
-		g.names, g.times = append(g.names, name), append(g.times, make(Times, run+1))
+	if g.times[name] == nil {
+		g.names, g.times[name] = append(g.names, name), make(Times, run+1)
 	}
-	g.times[i][run] += Ms(elapsed)
+	g.times[name][run] += Ms(elapsed)
 	g.all[run] += Ms(elapsed)
 }
 
@@ -97,8 +94,8 @@ func (g *layerLog) profile() Profile {
 		return l
 	}
 	p := Profile{Runs: len(g.all), All: describe("Total", g.all)}
-	for i, name := range g.names {
-		p.Layers = append(p.Layers, describe(name, g.times[i]))
+	for _, name := range g.names {
+		p.Layers = append(p.Layers, describe(name, g.times[name]))
 	}
 	return p
 }

@@ -56,12 +56,12 @@ func inParallel(ctx context.Context, n int, work func(ctx context.Context, i int
 // timeCalls has each of several callers make one call after another. It returns how long the
 // calls took, and the time from the start of the first that counts to the end of the last.
 func timeCalls(ctx context.Context, callers int, limits Limits, call func(ctx context.Context, caller int) error) (Times, time.Duration, error) {
-	took := make([][]time.Duration, callers)
+	took := make([]Times, callers)
 	first, last := make([]time.Duration, callers), make([]time.Duration, callers)
 	start := startStopwatch()
 	err := inParallel(ctx, callers, func(ctx context.Context, i int) error {
 		p := schedule{Limits: limits}
-		var mine []time.Duration // not in took, whose elements share cache lines
+		var mine Times // not in took, whose elements share cache lines
 		for ctx.Err() == nil {
 			began := start.elapsed()
 			run, counts := p.next(began)
@@ -73,13 +73,12 @@ func timeCalls(ctx context.Context, callers int, limits Limits, call func(ctx co
 				return err
 			}
 			if counts {
-				mine = append(mine, start.elapsed()-began)
+				mine = append(mine, Ms(start.elapsed()-began))
 			}
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, 0, err
-	}
-	return sortedTimes(slices.Concat(took...), func(d time.Duration) time.Duration { return d }), slices.Max(last) - slices.Min(first), nil
+	all := slices.Concat(took...)
+	slices.Sort(all)
+	return all, slices.Max(last) - slices.Min(first), err
 }

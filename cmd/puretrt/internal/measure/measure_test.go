@@ -90,7 +90,7 @@ func TestBatchesRepeatRows(t *testing.T) {
 }
 
 func TestLayersAddUpWithinARun(t *testing.T) {
-	log := &layerLog{index: map[string]int{}}
+	log := &layerLog{times: map[string]Times{}}
 	log.ReportLayer("warm-up", time.Hour)
 	log.beginRun()
 	log.ReportLayer("loop", time.Millisecond)

@@ -6,7 +6,6 @@ package measure
 
 import (
 	"math"
-	"slices"
 	"time"
 )
 
@@ -15,16 +14,6 @@ type Times []float64
 
 // Ms converts to milliseconds.
 func Ms(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-
-// sortedTimes returns one duration of each item, in ascending order.
-func sortedTimes[T any](items []T, of func(T) time.Duration) Times {
-	t := make(Times, len(items))
-	for i, item := range items {
-		t[i] = Ms(of(item))
-	}
-	slices.Sort(t)
-	return t
-}
 
 // Percentile returns the shortest time that p percent of the times do not exceed. It never interpolates.
 func (t Times) Percentile(p float64) float64 {

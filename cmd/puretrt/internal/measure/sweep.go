@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -14,21 +15,18 @@ import (
 // tuned has the ranges of an engine that exists already, and is otherwise nil.
 func (b *bench) makeInputs(inputs []tensor.Info, tuned trt.Profile) (trt.Profile, error) {
 	for _, name := range slices.Sorted(maps.Keys(b.Shapes)) {
-		if !slices.ContainsFunc(inputs, func(in tensor.Info) bool { return in.Name == name }) {
+		if !program.Signature(inputs).Has(name) {
 			return nil, fmt.Errorf("--shapes: there is no input %q: the model has %s", name, ListTensors(inputs))
 		}
 	}
-	var files tensor.Map
-	if b.Files != nil {
-		var err error
-		files, err = b.Files(inputs)
-		if err != nil {
-			return nil, err
-		}
+	files, err := b.Files(inputs)
+	if err != nil {
+		return nil, err
 	}
-	sizes := slices.Compact(slices.Sorted(slices.Values(b.BenchOptions.Batches)))
-	sweeps := len(sizes) > 0 && slices.ContainsFunc(inputs, batched)
-	b.Report.Batches = make([]Batch, max(len(sizes), 1))
+	sweeps := len(b.Sizes) > 0 && slices.ContainsFunc(inputs, batched)
+	for range max(len(b.Sizes), 1) {
+		b.Batches = append(b.Batches, &Batch{data: tensor.Map{}})
+	}
 	profile := trt.Profile{}
 	for _, in := range inputs {
 		base, source, values, err := b.baseInput(in, files, tuned[in.Name].Opt)
@@ -36,33 +34,29 @@ func (b *bench) makeInputs(inputs []tensor.Info, tuned trt.Profile) (trt.Profile
 			return nil, err
 		}
 		b.sources = append(b.sources, Setting{"input " + in.Name, source})
-		for i := range b.Report.Batches {
-			batch, t := &b.Report.Batches[i], base
+		for i, batch := range b.Batches {
+			t := base
 			if sweeps && batched(in) {
-				t, err = repeatRows(in.Name, base, int64(sizes[i]))
+				t, err = repeatRows(in.Name, base, int64(b.Sizes[i]))
 				if err != nil {
 					return nil, err
 				}
 			}
-			if batch.data == nil {
-				batch.data = tensor.Map{}
-			}
 			batch.data[in.Name] = t
 			batch.Inputs = append(batch.Inputs, tensor.Info{Name: in.Name, DataType: t.DataType(), Shape: t.Shape()})
 		}
-		if low, high := b.Report.Batches[0].data[in.Name], b.Report.Batches[len(b.Report.Batches)-1].data[in.Name]; in.Shape.Len() < 0 {
+		if low, high := b.Batches[0].data[in.Name], b.Batches[len(b.Batches)-1].data[in.Name]; in.Shape.Len() < 0 {
 			profile[in.Name] = trt.Range{Min: low.Shape(), Opt: high.Shape(), Max: high.Shape()}
 		} else if values != nil {
 			profile[in.Name] = trt.Range{Min: values, Opt: values, Max: values}
 		}
 	}
-	for i := range b.Report.Batches {
-		batch := &b.Report.Batches[i]
+	for i, batch := range b.Batches {
 		batch.Size = sharedRows(inputs, batch.data)
 		if sweeps {
-			batch.Size = int64(sizes[i])
-		} else if len(sizes) > 0 && int64(sizes[i]) != batch.Size {
-			return nil, fmt.Errorf("--batch %d: no input has a dynamic first dimension (the model has %s): export it with one", sizes[i], ListTensors(inputs))
+			batch.Size = int64(b.Sizes[i])
+		} else if len(b.Sizes) > 0 && int64(b.Sizes[i]) != batch.Size {
+			return nil, fmt.Errorf("--batch %d: no input has a dynamic first dimension (the model has %s): export it with one", b.Sizes[i], ListTensors(inputs))
 		}
 	}
 	return profile, nil
@@ -101,13 +95,13 @@ func (b *bench) baseInput(in tensor.Info, files tensor.Map, tuned tensor.Shape) 
 		shape = tuned
 	}
 	switch {
-	case shape == nil && len(b.BenchOptions.Batches) > 0 && batched(in):
+	case shape == nil && len(b.Sizes) > 0 && batched(in):
 		shape = append(tensor.Shape{1}, in.Shape[1:]...)
 	case shape == nil:
 		shape = in.Shape
 	case AreValues(in, shape):
-		t, err = ShapeValues(in, shape)
-		return t, "the values " + shape.String(), shape, err
+		t, source, err = ShapeValues(in, shape)
+		return t, source, shape, err
 	case in.Shape != nil && !slices.EqualFunc(in.Shape, shape, func(want, got int64) bool { return want < 0 || want == got }):
 		return t, "", nil, fmt.Errorf("--shapes: input %q is %v, which %v does not fit", in.Name, in.Shape, shape)
 	}
@@ -141,8 +135,7 @@ func profileFor(e *trt.Engine, inputs tensor.Map) (int, error) {
 func takes(in trt.TensorBinding, t tensor.Tensor) bool {
 	r, numbers := cmp.Or(in.Values, in.Shapes), []int64(t.Shape())
 	if in.Values != nil {
-		wide, _ := As(tensor.TypeInt64, t)
-		numbers, _ = tensor.Data[int64](wide) // nil, and so refused, if either fails
+		numbers, _ = ValuesAs[int64](t) // Binding the input reports one that does not convert.
 	}
 	return r == nil || r.Contains(numbers)
 }

@@ -58,28 +58,35 @@ type Phases struct{ Latency, Enqueue, Upload, Compute, Download Times }
 
 // Phases sorts the times of each part of a run.
 func (t Trace) Phases() Phases {
+	sorted := func(of func(Sample) time.Duration) (times Times) {
+		for _, s := range t.Samples {
+			times = append(times, Ms(of(s)))
+		}
+		slices.Sort(times)
+		return times
+	}
 	return Phases{
-		Latency:  sortedTimes(t.Samples, Sample.Latency),
-		Enqueue:  sortedTimes(t.Samples, func(s Sample) time.Duration { return s.Enqueue.Length }),
-		Upload:   sortedTimes(t.Samples, func(s Sample) time.Duration { return s.Upload.Length }),
-		Compute:  sortedTimes(t.Samples, func(s Sample) time.Duration { return s.Compute.Length }),
-		Download: sortedTimes(t.Samples, func(s Sample) time.Duration { return s.Download.Length }),
+		Latency:  sorted(Sample.Latency),
+		Enqueue:  sorted(func(s Sample) time.Duration { return s.Enqueue.Length }),
+		Upload:   sorted(func(s Sample) time.Duration { return s.Upload.Length }),
+		Compute:  sorted(func(s Sample) time.Duration { return s.Compute.Length }),
+		Download: sorted(func(s Sample) time.Duration { return s.Download.Length }),
 	}
 }
 
-// Timer runs an engine on one workload, with CUDA events around the copies and the computation.
+// Timer runs an engine on one workload, with CUDA events around the copies and the computation. Close frees everything but the engine.
 type Timer struct {
 	// NoGraph says why [TimerOptions.Graph] could not be honoured, or is empty.
 	NoGraph string
 
+	Closers
 	options  TimerOptions
-	device   cuda.Device
 	contexts []*timedContext
 }
 
 // NewTimer sets the engine up, and runs it once on each stream.
 func NewTimer(ctx context.Context, e *trt.Engine, w Workload, o TimerOptions) (*Timer, error) {
-	t := &Timer{options: o, device: e.Device()}
+	t := &Timer{options: o}
 	// TensorRT for RTX replaces its kernels as it compiles better ones. A graph captured here would keep
 	// the old ones, so on that line the library captures its own.
 	graphs := trt.GraphsOff
@@ -88,7 +95,7 @@ func NewTimer(ctx context.Context, e *trt.Engine, w Workload, o TimerOptions) (*
 	}
 	for range max(o.Streams, 1) {
 		c := &timedContext{}
-		t.contexts = append(t.contexts, c)
+		t.contexts, t.Closers = append(t.contexts, c), append(t.Closers, c)
 		err := c.open(ctx, e, w, graphs)
 		if err == nil {
 			err = c.prepareTiming(o)
@@ -113,17 +120,9 @@ func (t *Timer) Context() *trt.ExecutionContext { return t.contexts[0].exec }
 // Bindings returns the first stream's bindings, which have the outputs of its last run.
 func (t *Timer) Bindings() *trt.Bindings { return t.contexts[0].bindings }
 
-// Close frees everything but the engine.
-func (t *Timer) Close() (err error) {
-	for _, c := range t.contexts {
-		err = errors.Join(err, c.Close())
-	}
-	return err
-}
-
 // Run runs the workload until the limits are met, and returns the times of each measured run.
 func (t *Timer) Run(ctx context.Context, limits Limits) (trace Trace, err error) {
-	origin, err := t.device.NewEvent(&cuda.EventOptions{Timing: true})
+	origin, err := t.contexts[0].stream.Device().NewEvent(&cuda.EventOptions{Timing: true})
 	if err != nil {
 		return trace, err
 	}

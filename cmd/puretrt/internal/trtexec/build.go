@@ -15,21 +15,11 @@ import (
 
 	"github.com/puretrt/puretrt/cuda"
 	"github.com/puretrt/puretrt/internal/compile/build"
+	"github.com/puretrt/puretrt/internal/compile/profile/shapespec"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
 )
-
-// build builds the plan of the prepared model, and saves it and the timing cache.
-func (j *job) build(ctx context.Context) ([]byte, error) {
-	cfg := j.configure()
-	b, err := j.newBuilder()
-	if err != nil {
-		return nil, err
-	}
-	plan, err := j.buildWith(ctx, b, cfg)
-	return plan, errors.Join(err, b.Close())
-}
 
 func (j *job) newBuilder() (build.Builder, error) {
 	device, logger := cuda.Device(j.device), slog.New(j.console)
@@ -39,7 +29,14 @@ func (j *job) newBuilder() (build.Builder, error) {
 	return build.InProcess(j.lib, &builder.Options{Device: device, Logger: logger})
 }
 
-func (j *job) buildWith(ctx context.Context, b build.Builder, cfg *builder.Config) (_ []byte, err error) {
+// build builds the plan of the prepared model, and saves it and the timing cache.
+func (j *job) build(ctx context.Context) (_ []byte, err error) {
+	cfg := j.configure()
+	b, err := j.newBuilder()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
 	network, err := b.Parse(ctx, j.model, &builder.ParseOptions{
 		Dir: j.model.Dir, StronglyTyped: j.stronglyTyped, PluginInstanceNorm: j.has("pluginInstanceNorm"),
 		AdjustForDLA: j.has("adjustForDLA"), DLAAsymmetricQuantization: j.has("uint8AsymmetricQuantizationDLA"),
@@ -68,10 +65,8 @@ func (j *job) buildWith(ctx context.Context, b build.Builder, cfg *builder.Confi
 	}
 	j.console.info("Engine built in %.6g sec.", time.Since(start).Seconds())
 	j.console.info("Created engine with size: %.6g MiB", float64(len(plan))/(1<<20))
-	if j.has("saveEngine") {
-		if err := j.save(j.given["saveEngine"], plan); err != nil {
-			return nil, fmt.Errorf("--saveEngine: %w", err)
-		}
+	if err := j.export("saveEngine", func() ([]byte, error) { return plan, nil }); err != nil {
+		return nil, err
 	}
 	return plan, j.export("timingCacheFile", func() ([]byte, error) {
 		// Another build may have added to the file meanwhile.
@@ -120,7 +115,7 @@ func (j *job) printBuild(s builder.Settings) {
 	for k, profile := range s.Profiles {
 		for _, name := range sortedKeys(profile) {
 			r := profile[name]
-			j.console.info("Input build shape (profile %d): %s=%s+%s+%s", k, name, formatShape(r.Min), formatShape(r.Opt), formatShape(r.Max))
+			j.console.info("Input build shape (profile %d): %s=%s+%s+%s", k, name, shapespec.FormatDims(r.Min), shapespec.FormatDims(r.Opt), shapespec.FormatDims(r.Max))
 		}
 	}
 }
@@ -203,6 +198,6 @@ func (j *job) defaultShape(in tensor.Info, shapeTensor bool, flags string) tenso
 			numbers[i] = 1
 		}
 	}
-	j.console.warn("Input %q is dynamic and has no %s, so it is set to %s.", in.Name, flags, formatShape(numbers))
+	j.console.warn("Input %q is dynamic and has no %s, so it is set to %s.", in.Name, flags, shapespec.FormatDims(numbers))
 	return numbers
 }

@@ -26,10 +26,18 @@ func (j *job) checkInputs(engine *trt.Engine, w measure.Workload) error {
 		if raw := w.Raw[in.Name]; len(raw) == len(t.Bytes()) {
 			t = tensor.FromBytes(t.DataType(), raw, t.Shape()...)
 		}
+		for _, check := range checks {
+			if !slices.Contains(check.Inputs, i) {
+				continue
+			}
+			if failure := check.FloatFailure(in.Name, program.FindFloats(t.DataType(), t.Bytes(), check.Refused)); failure != "" {
+				return j.failedCheck(failure)
+			}
+		}
 		if len(t.Bytes()) == 0 || t.DataType() != tensor.TypeInt32 && t.DataType() != tensor.TypeInt64 {
 			continue
 		}
-		values, err := valuesAs[int64](t)
+		values, err := measure.ValuesAs[int64](t)
 		if err != nil {
 			return err
 		}
@@ -55,7 +63,7 @@ func (j *job) checkFlags(b *trt.Bindings, tensors []trt.TensorBinding) (own []tr
 		if err != nil {
 			return nil, err
 		}
-		values, err := valuesAs[float32](flag)
+		values, err := measure.ValuesAs[float32](flag)
 		if err == nil && (len(values) != 1 || !(values[0] <= 0)) {
 			err = j.failedCheck(message)
 		}

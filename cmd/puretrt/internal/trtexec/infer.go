@@ -12,6 +12,7 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/measure"
+	"github.com/puretrt/puretrt/internal/compile/profile/shapespec"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 	"github.com/puretrt/puretrt/trt/builder"
@@ -68,10 +69,9 @@ func (j *job) infer(ctx context.Context, engine *trt.Engine) error {
 }
 
 func (j *job) timeRuns(ctx context.Context, timer *measure.Timer, options measure.TimerOptions, tensors []trt.TensorBinding) error {
-	if j.has("dumpRawBindingsToFile") {
-		if err := j.checkRawFiles(timer.Bindings(), tensors); err != nil {
-			return err
-		}
+	// The names of the raw dump's files hold shapes, which only the first run tells.
+	if err := j.eachRawFile(timer.Bindings(), tensors, func(_, file string, _ trt.Buffer) error { return j.guard.Writes(dumpRawFlag, file) }); err != nil {
+		return err
 	}
 	if err := j.layerInfo(timer.Context().Inspect); err != nil {
 		return err
@@ -185,8 +185,7 @@ func (j *job) workload(inputs []tensor.Info, tensors []trt.TensorBinding) (measu
 		var source string
 		var err error
 		if in.ShapeTensor && !loaded {
-			t, err = measure.ShapeValues(in.Info, numbers)
-			source = "the values " + numbers.String()
+			t, source, err = measure.ShapeValues(in.Info, numbers)
 		} else {
 			t, source, err = measure.Generate(in.Name, in.DataType, numbers)
 		}
@@ -201,7 +200,7 @@ func (j *job) workload(inputs []tensor.Info, tensors []trt.TensorBinding) (measu
 		if in.ShapeTensor && loaded {
 			w.Inputs[in.Name] = tensor.FromBytes(in.DataType, w.Raw[in.Name], numbers...)
 		}
-		j.console.info("Input %s: %s, %s, %s", in.Name, formatShape(t.Shape()), in.DataType, source)
+		j.console.info("Input %s: %s, %s, %s", in.Name, shapespec.FormatDims(t.Shape()), in.DataType, source)
 	}
 	if j.has("batch") && !slices.ContainsFunc(inputs, func(in tensor.Info) bool {
 		shape := w.Inputs[in.Name].Shape()

@@ -53,6 +53,7 @@ func (j *job) lowerModel() error {
 func (j *job) target() lower.Target {
 	t := lower.Target{Version: j.lib.Version(), Has: j.lib.Has, DLAUint8: j.has("uint8AsymmetricQuantizationDLA")}
 	t.ReducedPrecision = !j.has("stronglyTyped") && (j.has("fp16") || j.has("bf16") || j.has("int8") || j.has("best"))
+	t.CalibratedInt8 = t.ReducedPrecision && (j.has("int8") || j.has("best"))
 	plugins, _ := j.lib.Plugins() // The parser can find none that cannot be listed.
 	for _, plugin := range plugins {
 		t.Plugins = append(t.Plugins, plugin.Name)

@@ -25,15 +25,14 @@ func (o *Options) noteNothingToDo(flag, why string) {
 	o.notes = append(o.notes, fmt.Sprintf("--%s has nothing to do: %s.", flag, why))
 }
 
-// noteObsolete reports whether a flag is obsolete, and notes that.
-func (o *Options) noteObsolete(flag string) bool {
-	for names, why := range obsolete {
+// entryFor returns what a table says of a flag, or "". Each key of the table lists flags.
+func entryFor(table map[string]string, flag string) string {
+	for names, text := range table {
 		if slices.Contains(strings.Fields(names), flag) {
-			o.noteNothingToDo(flag, why)
-			return true
+			return text
 		}
 	}
-	return false
+	return ""
 }
 
 // replace returns the present flags for an argument that is an old one, and otherwise the argument.
@@ -69,7 +68,7 @@ var defaultPreviews = []string{
 	"+fasterDynamicShapes0805", "+profileSharing0806", "+disableExternalTacticSourcesForCore0805", "-disableExternalTacticSourcesForCore0805",
 }
 
-func setPreview(o *Options, v string) error {
+func (o *Options) setPreview(v string) error {
 	for feature := range strings.SplitSeq(v, ",") {
 		if !slices.Contains(defaultPreviews, feature) {
 			return fmt.Errorf("%s is not supported: drop it", feature)

@@ -95,7 +95,9 @@ func Parse(args []string) (*Options, error) {
 }
 
 func (o *Options) take(arg string, profiles *profileReader) {
-	if name, _, _ := strings.Cut(arg, "="); o.noteObsolete(strings.TrimPrefix(name, "--")) {
+	name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+	if why := entryFor(obsolete, name); why != "" {
+		o.noteNothingToDo(name, why)
 		return
 	}
 	f, value, err := o.lookUp(arg)
@@ -119,9 +121,10 @@ func (o *Options) lookUp(arg string) (f flag, value string, err error) {
 		return f, "", fmt.Errorf("%q is not a flag: write each as --flag=value, with no space, as in --onnx=model.onnx", arg)
 	}
 	name = cmp.Or(aliases[name], name)
+	flags := o.flags()
 	i := slices.IndexFunc(flags, func(f flag) bool { return f.name == name })
 	if i < 0 {
-		return f, "", refusal(name)
+		return f, "", o.refusal(name)
 	}
 	f = flags[i]
 	switch {
@@ -142,7 +145,7 @@ func (o *Options) set(f flag, value string) error {
 	if f.set == nil {
 		return nil
 	}
-	return f.set(o, value)
+	return f.set(value)
 }
 
 // profileReader groups the shape flags by the --profile that they follow.
@@ -228,7 +231,7 @@ func (o *Options) check(profiles *profileReader) {
 	case builds && o.has("precisionConstraints") && !o.has("layerPrecisions") && !o.has("layerOutputTypes"):
 		o.noteNothingToDo("precisionConstraints", "no layer is given a type")
 	}
-	for _, f := range flags {
+	for _, f := range o.flags() {
 		switch {
 		case !o.has(f.name):
 		case f.stage == building && !o.readsModel():

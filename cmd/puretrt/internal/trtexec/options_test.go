@@ -105,7 +105,7 @@ func TestOldFlagsAreTheirReplacements(t *testing.T) {
 
 func TestEachFlagHasOneMeaning(t *testing.T) {
 	seen := map[string]bool{}
-	for _, f := range flags {
+	for _, f := range new(Options).flags() {
 		assert.False(t, seen[f.name], f.name)
 		seen[f.name] = true
 	}

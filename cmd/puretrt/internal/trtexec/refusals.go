@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/puretrt/puretrt/abi"
@@ -28,14 +27,12 @@ var replacements = map[string]string{
 }
 
 // refusal is the error for a flag that is not in the table of flags.
-func refusal(name string) error {
-	for names, cure := range replacements {
-		if slices.Contains(strings.Fields(names), name) {
-			return fmt.Errorf("--%s is not supported: %s", name, cure)
-		}
+func (o *Options) refusal(name string) error {
+	if cure := entryFor(replacements, name); cure != "" {
+		return fmt.Errorf("--%s is not supported: %s", name, cure)
 	}
 	plain := strings.NewReplacer("-", "", "_", "").Replace(name)
-	for _, f := range flags {
+	for _, f := range o.flags() {
 		if strings.EqualFold(f.name, plain) || strings.EqualFold(f.name, plain+"s") {
 			return fmt.Errorf("unknown option --%s: write --%s", name, f.name)
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/puretrt/puretrt/cmd/puretrt/internal/measure"
+	"github.com/puretrt/puretrt/internal/compile/profile/shapespec"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/trt"
 )
@@ -136,10 +137,8 @@ func (j *job) reportProfile(p measure.Profile) error {
 }
 
 func (j *job) reportTensors(b *trt.Bindings, tensors []trt.TensorBinding) error {
-	if j.has("dumpRawBindingsToFile") {
-		if err := j.dumpRaw(b, tensors); err != nil {
-			return err
-		}
+	if err := j.dumpRaw(b, tensors); err != nil {
+		return err
 	}
 	if !j.has("dumpOutput") && !j.has("exportOutput") {
 		return nil
@@ -161,13 +160,13 @@ func (j *job) reportTensors(b *trt.Bindings, tensors []trt.TensorBinding) error 
 			return fmt.Errorf("output %q cannot be written as text, so use --dumpRawBindingsToFile: %w", info.Name, err)
 		}
 		if j.has("dumpOutput") {
-			j.console.info("%s: (%s)\n%s", info.Name, formatShape(t.Shape()), strings.Join(values, " "))
+			j.console.info("%s: (%s)\n%s", info.Name, shapespec.FormatDims(t.Shape()), strings.Join(values, " "))
 		}
 		name, err := json.Marshal(info.Name)
 		if err != nil {
 			return err
 		}
-		objects = append(objects, fmt.Sprintf(`{"name":%s,"dimensions":%q,"values":[%s]}`, name, formatShape(t.Shape()), strings.Join(values, ",")))
+		objects = append(objects, fmt.Sprintf(`{"name":%s,"dimensions":%q,"values":[%s]}`, name, shapespec.FormatDims(t.Shape()), strings.Join(values, ",")))
 	}
 	return j.export("exportOutput", func() ([]byte, error) { return []byte("[\n" + strings.Join(objects, ",\n") + "\n]\n"), nil })
 }
@@ -183,16 +182,8 @@ func formatValues(t tensor.Tensor) ([]string, error) {
 	}
 }
 
-func valuesAs[T tensor.Element](t tensor.Tensor) ([]T, error) {
-	t, err := measure.As(tensor.TypeOf[T](), t)
-	if err != nil {
-		return nil, err
-	}
-	return tensor.Data[T](t)
-}
-
 func formatAs[T tensor.Element](t tensor.Tensor, format func(T) string) ([]string, error) {
-	values, err := valuesAs[T](t)
+	values, err := measure.ValuesAs[T](t)
 	texts := make([]string, len(values))
 	for i, v := range values {
 		texts[i] = format(v)
@@ -215,12 +206,15 @@ func rawFileName(t trt.TensorBinding, shape tensor.Shape) string {
 	if t.Input {
 		role = "input"
 	}
-	dims, kind := strings.ReplaceAll(formatShape(shape), "x", "."), cmp.Or(rawTypeNames[t.DataType], t.DataType.String())
+	dims, kind := strings.ReplaceAll(shapespec.FormatDims(shape), "x", "."), cmp.Or(rawTypeNames[t.DataType], t.DataType.String())
 	return unsafeInFileName.ReplaceAllString(strings.Join([]string{t.Name, role, dims, kind, "raw"}, "."), "_")
 }
 
-// checkRawFiles checks the files of the raw dump. Their names hold shapes, which only the first run tells.
-func (j *job) checkRawFiles(b *trt.Bindings, tensors []trt.TensorBinding) error {
+// eachRawFile visits the tensors that --dumpRawBindingsToFile writes, if it is given.
+func (j *job) eachRawFile(b *trt.Bindings, tensors []trt.TensorBinding, visit func(name, file string, buffer trt.Buffer) error) error {
+	if !j.has("dumpRawBindingsToFile") {
+		return nil
+	}
 	buffers, err := b.Buffers()
 	if err != nil {
 		return err
@@ -232,7 +226,7 @@ func (j *job) checkRawFiles(b *trt.Bindings, tensors []trt.TensorBinding) error 
 			return fmt.Errorf("%s: %q and %q would both go to %s: use --exportOutput", dumpRawFlag, other, t.Name, file)
 		}
 		owners[file] = t.Name
-		if err := j.guard.Writes(dumpRawFlag, file); err != nil {
+		if err := visit(t.Name, file, buffers[t.Name]); err != nil {
 			return err
 		}
 	}
@@ -240,30 +234,21 @@ func (j *job) checkRawFiles(b *trt.Bindings, tensors []trt.TensorBinding) error 
 }
 
 func (j *job) dumpRaw(b *trt.Bindings, tensors []trt.TensorBinding) error {
-	buffers, err := b.Buffers()
-	if err != nil {
-		return err
-	}
-	for _, t := range tensors {
-		buffer := buffers[t.Name]
+	return j.eachRawFile(b, tensors, func(name, file string, buffer trt.Buffer) (err error) {
 		data := make([]byte, buffer.Size)
 		if buffer.Memory == nil {
-			data, err = b.Host(t.Name)
+			data, err = b.Host(name)
 		} else if len(data) > 0 {
 			_, err = buffer.Memory.ReadAt(data, 0)
 		}
-		if err != nil {
-			return err
-		}
 		// A shape that depends on random data may differ from the one that was checked.
-		file := rawFileName(t, buffer.Shape)
-		if err := j.guard.Check(dumpRawFlag, file); err != nil {
+		if err := cmp.Or(err, j.guard.Check(dumpRawFlag, file)); err != nil {
 			return err
 		}
 		if err := j.save(file, data); err != nil {
 			return fmt.Errorf("%s: %w", dumpRawFlag, err)
 		}
 		j.console.info("Wrote %s", file)
-	}
-	return nil
+		return nil
+	})
 }

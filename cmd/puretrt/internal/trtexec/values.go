@@ -2,7 +2,6 @@ package trtexec
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -28,7 +27,7 @@ func (n named[T]) find(name string) (value T, found bool) {
 		return exact, true
 	}
 	longest := 0
-	for _, pattern := range slices.Sorted(maps.Keys(n)) {
+	for _, pattern := range sortedKeys(n) {
 		if matches(pattern, name) && len(pattern) > longest {
 			value, found, longest = n[pattern], true, len(pattern)
 		}
@@ -42,7 +41,7 @@ func (n named[T]) check(flag string, inputs []tensor.Info) error {
 	for _, in := range inputs {
 		names = append(names, in.Name)
 	}
-	for _, pattern := range slices.Sorted(maps.Keys(n)) {
+	for _, pattern := range sortedKeys(n) {
 		if !slices.ContainsFunc(names, func(name string) bool { return matches(pattern, name) }) {
 			return fmt.Errorf("%s: there is no input %q: the inputs are %q", flag, pattern, names)
 		}
@@ -120,6 +119,22 @@ func parseDuration(text string, unit time.Duration) (time.Duration, error) {
 	return time.Duration(v * float64(unit)), err
 }
 
+func parseMilliseconds(text string) (time.Duration, error) {
+	return parseDuration(text, time.Millisecond)
+}
+
+// parseSeconds also takes -1, for no limit.
+func parseSeconds(text string) (time.Duration, error) {
+	if text == "-1" {
+		return -1, nil
+	}
+	return parseDuration(text, time.Second)
+}
+
+func parseFiles(text string) (named[string], error) {
+	return parseNamed(text, `name:file.bin, or 'name':C:\file.bin`, func(path string) (string, error) { return path, nil })
+}
+
 var sizeSuffix = regexp.MustCompile(`^(.*?)(B|[KMG](?:I?B)?)$`)
 
 // parseSize reads bytes with a suffix, or else a number of units.
@@ -159,8 +174,4 @@ func parseFormats(text string) (formats []builder.Format, err error) {
 		formats = append(formats, f)
 	}
 	return formats, nil
-}
-
-func formatShape(s tensor.Shape) string {
-	return strings.ReplaceAll(strings.Trim(s.String(), "[]"), " ", "x")
 }

@@ -1,4 +1,4 @@
-package pool
+package native
 
 import (
 	"bytes"
@@ -14,7 +14,8 @@ func TestCopyNonTemporalAtEveryAlignment(t *testing.T) {
 	for start := range 70 {
 		for n := range 300 {
 			got, want := bytes.Repeat([]byte{0xee}, 512), bytes.Repeat([]byte{0xee}, 512)
-			copyNonTemporal(got[start:start+n], src[n%7:][:n])
+			CopyNonTemporal(got[start:], src[n%7:][:n], 4096)
+			StoreFence()
 			copy(want[start:], src[n%7:][:n])
 			require.Equal(t, want, got, "%d bytes at %d", n, start)
 		}

@@ -1,12 +1,15 @@
 #include "textflag.h"
 
-// func streamLines(dst, src *byte, lines int)
-TEXT ·streamLines(SB), NOSPLIT, $0-24
+// func streamLines(dst, src *byte, lines, ahead int)
+TEXT ·streamLines(SB), NOSPLIT, $0-32
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ lines+16(FP), CX
+	MOVQ ahead+24(FP), DX
 
 line:
+	PREFETCHT0 (SI)(DX*1)
+
 	MOVOU  (SI), X0
 	MOVOU  16(SI), X1
 	MOVOU  32(SI), X2
@@ -19,7 +22,9 @@ line:
 	ADDQ   $64, DI
 	DECQ   CX
 	JNZ    line
+	RET
 
-	// Without this, the upload could overtake the stores.
+// func StoreFence()
+TEXT ·StoreFence(SB), NOSPLIT, $0-0
 	SFENCE
 	RET

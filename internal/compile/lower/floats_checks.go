@@ -1,0 +1,177 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/program"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// TensorRT fuses a Relu with the Conv before it, and then turns a NaN into 0. To keep that NaN would undo the
+// fusion, so it is caught at its source: the host checks the inputs, and the graph the results of Log, Div and the like.
+
+// FloatChecks returns the host's checks for the float inputs of a model that has not been lowered yet.
+func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
+	inputs := m.Inputs()
+	if !slices.ContainsFunc(inputs, func(in tensor.Info) bool { return onnx.IsFloat(in.DataType) }) {
+		return nil, nil
+	}
+	m, err = inline(m, t, map[string]int{})
+	if err != nil {
+		return nil, err
+	}
+	g := m.Index()
+	lost, positions := newPass(t).findLosses(g, lostOfInputs), map[loss]int{}
+	for i, in := range inputs {
+		l := lost[g.Lookup(in.Name)]
+		if in.DataType == tensor.TypeFloat16 {
+			l.classes &^= program.Subnormal // They are normal in float32.
+		}
+		if l.classes == 0 {
+			continue
+		}
+		if _, ok := positions[l]; !ok {
+			positions[l] = len(checks)
+			checks = append(checks, program.Check{Kind: program.CheckFloats, Node: l.at.Describe(), Refused: l.classes})
+		}
+		checks[positions[l]].Inputs = append(checks[positions[l]].Inputs, i)
+	}
+	return checks, nil
+}
+
+// checkResults puts a check in the graph after each node that can make, or let through, what a later one would lose.
+func checkResults(g *onnx.Graph, t Target) map[*onnx.Node][]*onnx.NodeProto {
+	p, replacements := newPass(t), map[*onnx.Node][]*onnx.NodeProto{}
+	lost, scanned := p.findLosses(g, lostOfResults), map[*onnx.Value]program.FloatClass{}
+	var visit func(*onnx.Graph)
+	visit = func(g *onnx.Graph) {
+		for _, indexed := range g.Nodes {
+			n := node{indexed, p}
+			l := lost[n.Result(0)]
+			if l.classes != 0 && holdsFloats(n.Result(0)) && n.opset() >= 9 &&
+				(l.classes&(n.makes()|n.filters()) != 0 || l.classes&program.NaN != 0 && n.hasBrokenWeights(scanned)) {
+				replacements[indexed] = n.checkResult(l)
+			}
+			for _, body := range n.Bodies {
+				visit(body)
+			}
+		}
+	}
+	visit(g)
+	return replacements
+}
+
+// checkResult fails a run in which the node gives one of the classes that would be lost.
+func (n node) checkResult(l loss) []*onnx.NodeProto {
+	e, c := n.emit(), n.Copy()
+	c.Output[0] = e.fresh("unchecked")
+	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
+	nonFinite := e.trusted(e.op("IsNaN", e.sub(y, y)))
+	for i, found := range []string{
+		e.trusted(e.op("IsNaN", y)), e.op("And", nonFinite, e.op("Greater", y, zero)), e.op("And", nonFinite, e.op("Less", y, zero)),
+	} { // in the order of the classes
+		if l.classes&(program.NaN<<i) != 0 {
+			fails = e.combine("Or", fails, found)
+		}
+	}
+	problem := "gives a NaN or an infinity that TensorRT may turn into a number in " + l.at.Describe()
+	return append([]*onnx.NodeProto{c}, e.finish(e.failIfAny(y, fails, problem))...)
+}
+
+// hasBrokenWeights reports whether a constant operand holds a NaN or, in a product, an infinity. The parser reports one that cannot be read.
+func (n node) hasBrokenWeights(scanned map[*onnx.Value]program.FloatClass) bool {
+	broken := program.NaN
+	if products[n.Op()] {
+		broken = program.NonFinite
+	}
+	return slices.ContainsFunc(n.In, func(v *onnx.Value) bool {
+		if _, done := scanned[v]; !done && elements(v) != nil && holdsFloats(v) {
+			data, _ := n.Graph.Model.Tensor(elements(v))
+			scanned[v] = program.FindFloats(data.DataType(), data.Bytes(), program.NonFinite)
+		}
+		return scanned[v]&broken != 0
+	})
+}
+
+var (
+	// dropsNaN are the operators for which ONNX keeps a NaN and TensorRT may not. Those of keepsNaN have a rewrite for that.
+	dropsNaN = onnx.Ops(keepsNaNList, "Celu RNN Sign com.microsoft.FusedConv com.microsoft.FusedGemm")
+	keepsNaN = onnx.Ops(keepsNaNList)
+	// For these, ONNX does not say what becomes of a NaN.
+	ignoresNaN = onnx.Ops(`ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool NonMaxSuppression QuantizeLinear RoiAlign TopK
+		com.microsoft.QuantizeLinear`)
+	quantizesByRange = onnx.Ops("DynamicQuantizeLinear com.microsoft.DynamicQuantizeMatMul")
+	products         = onnx.Ops("Conv ConvTranspose Gemm MatMul")
+	// amplifies are the operators that tell a subnormal from 0, and compares those that may.
+	amplifies = onnx.Ops("Ceil Floor Log NonZero Reciprocal Sign")
+	compares  = onnx.Ops("Equal Greater GreaterOrEqual Less LessOrEqual")
+)
+
+const keepsNaNList = " Clip HardSigmoid Max Min ReduceMax ReduceMin Relu "
+
+// lostOfResults is [losses.own] for what the graph computes.
+func lostOfResults(n node, i int) program.FloatClass {
+	if !dropsNaN[n.Op()] || n.passesNaNOn(i) || !staysFloat(n.Result(0)) {
+		return 0
+	}
+	return program.NaN
+}
+
+// staysFloat reports whether v has a use besides becoming an integer, for which a NaN has no result in ONNX. v may be nil.
+func staysFloat(v *onnx.Value) bool {
+	return v != nil && (v.IsOutput || slices.ContainsFunc(v.Users, func(user *onnx.Node) bool {
+		switch to := tensor.DataType(user.AttrInt("to", 0)); user.Op() {
+		case "Round":
+			return staysFloat(user.Result(0))
+		case "Cast":
+			return !isInteger(to) && !isNarrow(to)
+		}
+		return !isQuantize(user)
+	}))
+}
+
+// lostOfInputs is [losses.own] for the model's inputs. Their check costs the GPU nothing, so it also covers what ONNX leaves open.
+func lostOfInputs(n node, i int) (lost program.FloatClass) {
+	op := n.Op()
+	switch {
+	case quantizesByRange[op]:
+		lost = program.NonFinite
+	case ignoresNaN[op], products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
+		lost = program.NaN
+	}
+	if n.target.simplifiesFloats() && n.dataType(i) == tensor.TypeFloat32 && n.showsSubnormals(i) {
+		lost |= program.Subnormal
+	}
+	return lost
+}
+
+// passesNaNOn reports whether a rewrite will keep a NaN in operand i.
+func (n node) passesNaNOn(i int) bool {
+	op := n.Op()
+	if !keepsNaN[op] || op == "Clip" && i > 0 || !n.losesNaN(i) {
+		return false
+	}
+	if op != "ReduceMax" && op != "ReduceMin" {
+		return true
+	}
+	name, _ := n.rewriteNode(n.Node) // A reduction that another rewrite takes first loses it.
+	return name == nanKept
+}
+
+// showsSubnormals reports whether taking a subnormal in operand i for 0 is more than rounding.
+func (n node) showsSubnormals(i int) bool {
+	switch op := n.Op(); {
+	case op == "Log" && n.opset() >= 9 && n.mayHold(0, extreme): // It is scaled.
+		return false
+	case op == "Pow":
+		return i == 0 && (!n.Operand(1).MayFold() || n.holds(1, func(x float64) bool { return x < 0.5 }))
+	case op == "Div" || op == "Mod":
+		return i == 1 || n.signOf(n.Operand(1)) != positive && !n.Operand(1).MayFold()
+	case op == "Cast":
+		return n.AttrInt("to", 0) == int64(tensor.TypeBool)
+	case compares[op]:
+		return !n.Operand(1-i).MayFold() || n.holds(1-i, func(x float64) bool { return -leastNormal < x && x < leastNormal })
+	}
+	return amplifies[n.Op()]
+}

@@ -1,0 +1,131 @@
+package lower_test
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/puretrt/puretrt/internal/compile/lower"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/program"
+	"github.com/puretrt/puretrt/tensor"
+)
+
+// addNodes adds some constants, and nodes that are written like "MatMul x w a; Relu a y".
+func addNodes(g *onnxtest.Graph, nodes string) *onnxtest.Graph {
+	for name, x := range map[string]float64{"zero": 0, "one": 1, "epsilon": 1e-5, "masked": math.Inf(-1)} {
+		g.Init(name, tensor.Of([]float32{float32(x)}))
+	}
+	g.Init("w", tensor.Of([]float32{1, -1, 0, 2}, 2, 2)).Init("broken", tensor.Of([]float32{1, 0, 0, float32(math.NaN())}, 2, 2))
+	g.Init("overflowed", tensor.Of([]float32{1, 0, 0, float32(math.Inf(1))}, 2, 2)).Init("point", tensor.Of([]int8{0}))
+	for node := range strings.SplitSeq(nodes, ";") {
+		words := strings.Fields(node)
+		g.Node(words[0], strings.Join(words[1:len(words)-1], " "), words[len(words)-1])
+	}
+	return g
+}
+
+const layerAndRelu = "; MatMul a w b; Relu b y"
+
+func TestFloatChecks(t *testing.T) {
+	for nodes, want := range map[string]program.FloatClass{
+		"MatMul x w y":                     0,
+		"MatMul x w a; Tanh a y":           0,
+		"Relu x y":                         0, // A rewrite keeps it.
+		"Identity x a" + layerAndRelu:      program.NonFinite,
+		"Tanh x a" + layerAndRelu:          program.NaN,
+		"MatMul x w a; ArgMax a y":         program.NonFinite,
+		"ArgMax x y":                       program.NaN,
+		"QuantizeLinear x one point y":     program.NaN,
+		"Relu x a" + layerAndRelu:          program.NaN | program.PlusInf,
+		"Neg x n; Relu n a" + layerAndRelu: program.NaN | program.MinusInf,
+
+		"Relu x y; QuantizeLinear y one point q":                   program.NaN,
+		"MatMul other w s; Add s x t; Softmax t a; ArgMax a y":     program.NaN | program.PlusInf,
+		"IsNaN x c; Where c zero x a" + layerAndRelu:               program.Infinite,
+		"MatMul x w p; IsNaN p c; Where c zero p a" + layerAndRelu: program.Infinite,
+		"IsInf other c; Where c zero x a" + layerAndRelu:           0, // The result is checked.
+
+		"Div x x y":                            program.Subnormal,
+		"Abs x a; Mul a one b; Reciprocal b y": program.Subnormal,
+		"Greater x zero y":                     program.Subnormal,
+		"Greater x one y":                      0,
+		"Add x epsilon a; Div one a y":         0,
+		"Log x y":                              0, // It is scaled.
+	} {
+		g := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Input("other", tensor.TypeFloat32, 2, 2).Output("y", tensor.TypeUndefined, nil)
+		m := addNodes(g, nodes).Model()
+		refused := func(target lower.Target) (classes program.FloatClass) {
+			checks, err := lower.FloatChecks(m, target)
+			require.NoError(t, err)
+			for _, c := range checks {
+				if slices.Contains(c.Inputs, 0) {
+					classes |= c.Refused
+				}
+			}
+			return classes
+		}
+		assert.Equal(t, want, refused(line8), nodes)
+		assert.Equal(t, want&^program.Subnormal, refused(rtx17), nodes)
+	}
+}
+
+func TestOrdinaryResultsAreNotChecked(t *testing.T) {
+	for _, nodes := range []string{
+		"Mul p p s; ReduceMean s v; Add v epsilon e; Sqrt e d; Div p d a",
+		"ReduceL2 p n; Max n epsilon d; Div p d a",
+		"Softplus p s; Log s a",
+		"Sub p one s; Exp s a",
+		"GlobalMaxPool x m; Mul m p a",
+		"Softmax p s; IsNaN s c; Where c zero s a",
+	} {
+		g := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Output("y", tensor.TypeFloat32, 2, 2)
+		assertUntouched(t, addNodes(g, "MatMul x w p;"+nodes+layerAndRelu), rtx17)
+	}
+}
+
+// A run must fail a check if a NaN meets the Relu, and must pass if all that the layer gets is finite.
+func TestResultsAreCheckedForNaN(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		values := make([]float32, 2*s.between(1, 2))
+		for i := range values {
+			values[i] = pick[float32](s, 1, 1, 0.5, 0, -1, 100)
+		}
+		s.feed("x", tensor.Of(values, int64(len(values)/2), 2), 0)
+		addNodes(s.Graph, pick(s, "Sqrt x a", "Log x a", "Div x x a", "Reciprocal x a", "Exp x a", "Pow x x a", "MatMul x broken a", "MatMul x overflowed a",
+			"Log x l; IsNaN l c; Where c zero l a", "Log x l; Greater x zero c; Where c l zero a", "MatMul x w p; Less p zero c; Where c masked p a",
+			"Abs x p; Log p l; Max l x a", "MatMul x w p; Less p zero c; Where c masked p m; Div m epsilon d; ReduceMax d r; Mul r x a")+layerAndRelu)
+		s.result(tensor.TypeFloat32, "a", "b", "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		outputs, failed := s.run(lower.Guard(m, line8).Model), false
+		for name, flag := range outputs {
+			if _, _, ok := program.ParseFlag(name); ok && s.values(flag)[0] > 0 {
+				failed = true
+			}
+		}
+		if slices.ContainsFunc(s.values(outputs["b"]), math.IsNaN) {
+			require.True(s.t, failed)
+		}
+		if program.FindFloats(tensor.TypeFloat32, outputs["a"].Bytes(), program.NonFinite) == 0 {
+			require.False(s.t, failed)
+		}
+	})
+}
+
+func TestAResidualConnectionKeepsTheNaNOfAMaskedRow(t *testing.T) {
+	g := onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Input("mask", tensor.TypeFloat32, 2, 2).Output("z", tensor.TypeFloat32, 2, 2)
+	assertUntouched(t, addNodes(g, "MatMul x w p; Add p mask m; Softmax m a"+layerAndRelu+"; Add a y z"), line8)
+}
+
+func TestTheNaNOfARowThatIsAllMaskedIsKept(t *testing.T) {
+	checkRewrite(t, line8, "NaN kept", func(s *sample) {
+		s.feed("x", s.floats(s.between(1, 4), 2), 0)
+		addNodes(s.Graph, "MatMul x w p; Less p zero c; Where c masked p m; Softmax m a"+layerAndRelu)
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
