@@ -90,17 +90,22 @@ func (f field) text() (string, error) {
 }
 
 // readParameter reads an entry of a map of parameters, and refuses those that the server can neither honour nor ignore.
-// The value is the field of InferParameter that is set.
+// The value is the field of InferParameter that is set. Unknown fields are skipped, as protobuf requires.
 func readParameter(entry []byte) (key []byte, value field, err error) {
+	const lastChoice = 5 // uint64_param
 	err = eachField(entry, func(f field) error {
-		if f.number == 1 {
+		switch {
+		case f.number == 1 && f.kind == protowire.BytesType:
 			key = f.data
-			return nil
+		case f.number == 2:
+			return eachField(f.data, func(choice field) error {
+				if choice.number <= lastChoice {
+					value = choice
+				}
+				return nil
+			})
 		}
-		return eachField(f.data, func(choice field) error {
-			value = choice
-			return nil
-		})
+		return nil
 	})
 	if (value.value != 0 || len(value.data) > 0) && (string(key) == "shared_memory_region" || string(key) == "sequence_id") {
 		err = unsupported(string(key))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/puretrt/puretrt/server/inference"
@@ -134,6 +135,24 @@ func TestRawContentsAreNotCopied(t *testing.T) {
 	message := encode("UINT8", []int64{4}, nil, []byte{1, 2, 3, 4})
 	require.NoError(t, r.DecodeProto(message, limit))
 	assert.Same(t, &message[len(message)-4], &r.Inputs["x"].Bytes()[0])
+}
+
+func TestParametersSkipUnknownFields(t *testing.T) {
+	nest := func(number protowire.Number, parts ...string) string {
+		return string(appendText(nil, number, strings.Join(parts, "")))
+	}
+	const three = "\x10\x03" // int64_param
+	for _, entry := range [][2]string{
+		{three, nest(6, "\x10\x00")},
+		{three, "\x08\x00"},
+		{three + "\x30\x00", ""},
+	} {
+		var r Request
+		parameter := func(key string) string { return nest(1, key) + nest(2, entry[0]) + entry[1] }
+		require.NoError(t, r.DecodeProto([]byte(nest(6, nest(1, "y"), nest(2, parameter("classification")))), limit), "%q", entry)
+		assert.Equal(t, []Output{{Name: "y", Classes: 3}}, r.Outputs, "%q", entry)
+		assert.ErrorContains(t, r.DecodeProto([]byte(nest(4, parameter("sequence_id"))), limit), "sequence_id", "%q", entry)
+	}
 }
 
 // echoed checks the outcome of decoding, and returns a response with the inputs, or nil.
