@@ -87,6 +87,7 @@ func TestReasonsForMissingOperators(t *testing.T) {
 		}
 		assert.ErrorContains(t, open("Det", false), "(Det): TensorRT does not support this operator")
 		assert.ErrorContains(t, open("Det", false), "--fallback")
+		assert.ErrorContains(t, open("Swish", false), "(Swish): the model's opset has no such operator")
 		for _, fallback := range []bool{false, true} {
 			assert.ErrorContains(t, open("acme.Warp", fallback), "trt_extra_plugin_lib_paths")
 			assert.ErrorContains(t, open("Missing_TRT", fallback), "libnvinfer_plugin")

@@ -56,6 +56,8 @@ func (c *Compiler) whyNoPlugin(candidate *onnx.Model, op string) string {
 			return "it is a stock plugin of the full TensorRT, and TensorRT for RTX has none: use line 8, 10 or 11 (PURETRT_LINE)" + export
 		case stock:
 			return "it is a stock plugin, and this TensorRT's libnvinfer_plugin is missing or lacks it: install a release that has it" + export
+		case onnx.Introduced(n.Op()) > candidate.Opset(""):
+			return "the model's opset has no such operator, and no plugin of that name is registered: load its library with trt_extra_plugin_lib_paths, or raise the opset"
 		case n.IsStandard() && onnx.Introduced(op) > 0 || !n.IsStandard() && !partition.NeedsPlugin(n):
 			return "TensorRT does not support this operator"
 		}

@@ -60,6 +60,12 @@ func Ops(lists ...string) OpSet {
 	return set
 }
 
+// FitsLatestSignature reports whether a node has the operands, results and required attributes of its operator's latest version.
+func (n *NodeProto) FitsLatestSignature() bool {
+	_, latest := operators()
+	return checkSignature(n, latest) == nil
+}
+
 // checkSignature compares a node with its operator's signature. An operator that
 // is not in the table may be a plugin, and passes.
 func checkSignature(n *NodeProto, opset int64) error {

@@ -114,15 +114,10 @@ func unsupportedForm(n node) string {
 	return ""
 }
 
-// isPlugin reports whether the parser runs a registered plugin for the node.
-func (n node) isPlugin() bool {
-	return slices.Contains(n.target.Plugins, n.GetOpType()) && !n.target.claims(n.GetOpType())
-}
-
 // supported applies a rewrite to the nodes that fit their signature.
 func supported(apply func(node) []*onnx.NodeProto) func(node) []*onnx.NodeProto {
 	return func(n node) []*onnx.NodeProto {
-		if n.isPlugin() || unsupportedForm(n) != "" {
+		if unsupportedForm(n) != "" {
 			return nil
 		}
 		return apply(n)

@@ -104,7 +104,7 @@ func (p *pass) rewriteGraph(g *onnx.Graph, replacements map[*onnx.Node][]*onnx.N
 }
 
 func (p *pass) rewriteNode(n *onnx.Node) (name string, nodes []*onnx.NodeProto) {
-	if slices.Contains(p.target.ExcludeOps, n.GetOpType()) {
+	if slices.Contains(p.target.ExcludeOps, n.GetOpType()) || (node{n, p}).isCustom() {
 		return "", nil
 	}
 	for _, r := range rewrites {

@@ -170,3 +170,33 @@ func TestExcludedOperatorsAreLeftAlone(t *testing.T) {
 	assertUntouched(t, calling("Block"), target)
 	assertUntouched(t, vector(18).Node("ReduceL1", "x", "y", attr("noop_with_empty_axes", 1)), target)
 }
+
+// Exporters put custom operators in the default domain, under names that later opsets have taken.
+func TestACustomOperatorWithAStandardNameIsNotRewritten(t *testing.T) {
+	with := func(target lower.Target, plugin string) lower.Target {
+		target.Plugins = []string{plugin}
+		return target
+	}
+	swish := vector(13).Node("Swish", "x", "y", attr("beta", 2.0))
+	for _, c := range []struct {
+		name    string
+		graph   *onnxtest.Graph
+		target  lower.Target
+		refused bool
+	}{
+		{"its plugin runs", swish, with(line8, "Swish"), false},
+		{"the parser misses its plugin", swish, line8, false},
+		{"a plugin for an operator that the parser lacks", vector(20).Node("Gelu", "x", "y"), with(line8, "Gelu"), false},
+		{"the parser would pass over its plugin", swish, with(line10, "Swish"), true},
+		{"the parser would take it for ONNX's", swish, rtx17, true},
+		{"more operands", vector(13).Node("Gelu", "x x", "y"), line10, true},
+		{"fewer operands", onnxtest.New().Opset("", 13).Input("x", tensor.TypeFloat32, 1, 2, 3).Node("AffineGrid", "x", "y").Output("y", tensor.TypeFloat32, nil), rtx17, true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			assertUntouched(t, c.graph, c.target)
+			assert.Equal(t, c.refused, lower.Refusals(c.graph.Model(), c.target) != nil)
+		})
+	}
+	// ONNX Runtime's optimizer writes this one at older opsets, with the standard meaning.
+	assert.Empty(t, lower.Refusals(vector(11).Node("LayerNormalization", "x x", "y").Model(), with(line8, "LayerNormalization")))
+}

@@ -26,7 +26,7 @@ func Refusals(m *onnx.Model, t Target) (refused []onnx.NodeError) {
 func (p *pass) refusal(indexed *onnx.Node) string {
 	n := node{indexed, p}
 	// The last of these must see every node, in order.
-	if reason := cmp.Or(wideOperand(n), unsupportedForm(n), tooLongTopK(n), gridSampleRank(n), wrongDomain(n), brokenRule(n), computesFloat64(n)); reason != "" {
+	if reason := cmp.Or(wideOperand(n), unsupportedForm(n), tooLongTopK(n), gridSampleRank(n), mistakenForStandard(n), brokenRule(n), computesFloat64(n)); reason != "" {
 		return reason
 	}
 	for _, body := range n.Bodies {
@@ -40,7 +40,7 @@ func (p *pass) refusal(indexed *onnx.Node) string {
 }
 
 func brokenRule(n node) string {
-	if !n.IsStandard() && n.GetDomain() != "com.microsoft" {
+	if !n.IsStandard() && n.GetDomain() != "com.microsoft" || n.isCustom() {
 		return ""
 	}
 	rules := everyParser[n.GetOpType()]
