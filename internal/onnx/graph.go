@@ -25,6 +25,14 @@ func (n *NodeProto) Op() string {
 	return n.GetDomain() + "." + n.GetOpType()
 }
 
+// TrimInputs drops the last inputs where they are left out by an empty name, and reports whether there were any.
+func (n *NodeProto) TrimInputs() (trimmed bool) {
+	for last := len(n.Input) - 1; last > 0 && n.Input[last] == ""; last-- {
+		n.Input, trimmed = n.Input[:last], true
+	}
+	return trimmed
+}
+
 // Describe names the node for a message, by its output if it has no name.
 func (n *NodeProto) Describe() string {
 	op := fmt.Sprintf("%q", n.Op()) // quoted to escape control characters

@@ -134,6 +134,14 @@ func checkSpecial(n *NodeProto, opset int64) error {
 		if !slices.ContainsFunc(n.Attribute, func(a *AttributeProto) bool { return strings.Contains(a.GetName(), "value") }) {
 			return errors.New("it has no value")
 		}
+	case "GatherND":
+		if batch := n.AttrInt("batch_dims", 0); batch < 0 {
+			return fmt.Errorf("its batch_dims is %d", batch)
+		}
+	case "Split":
+		if count := n.Attr("num_outputs"); count != nil && count.GetRefAttrName() == "" && count.GetI() < int64(len(n.Output)) {
+			return fmt.Errorf("its num_outputs is %d, but it has %d outputs", count.GetI(), len(n.Output))
+		}
 	case "If":
 		if err := checkBody(n, "then_branch", 0, len(n.Output)); err != nil {
 			return err

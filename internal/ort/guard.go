@@ -19,6 +19,12 @@ func (l *library) guard(ctx context.Context, model *onnx.Model, onGPU bool) erro
 	if _, err := model.InlineFunctions(names); err != nil {
 		return err
 	}
+	// Some operators, such as DFT, count their inputs and then read one that is left out. A Loop must list its first two.
+	for n := range model.GetGraph().AllNodes() {
+		if n.IsStandard() && n.Op() != "Loop" {
+			n.TrimInputs()
+		}
+	}
 	guardSlices(model, names)
 	g := model.IndexTypes()
 	if err := l.completeTypes(ctx, g); err != nil {

@@ -40,7 +40,7 @@ func (n node) repair() (changed bool) {
 	default:
 		return false
 	}
-	return n.trimInputs() || changed
+	return n.TrimInputs() || changed
 }
 
 // spellOut writes out ONNX's default for an attribute, where the parser has another.
@@ -50,14 +50,6 @@ func (n node) spellOut(attribute string, standard int64) bool {
 	}
 	n.SetAttr(onnx.IntAttr(attribute, standard))
 	return true
-}
-
-// trimInputs drops the last inputs where they are left out by an empty name.
-func (n node) trimInputs() bool {
-	for last := len(n.Input) - 1; last > 0 && n.Input[last] == ""; last-- {
-		n.Input = n.Input[:last]
-	}
-	return len(n.Input) < len(n.In)
 }
 
 // storeIntegers turns value_int and value_ints into a tensor.
