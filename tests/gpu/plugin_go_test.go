@@ -11,6 +11,7 @@ import (
 
 	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/cuda"
+	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/session"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
@@ -35,6 +36,7 @@ func TestGoPlugin(t *testing.T) {
 			t.Run("by hand", func(t *testing.T) { goPluginByHand(t, g, b) })
 			t.Run("goroutines", func(t *testing.T) { goPluginFromGoroutines(t, g) })
 			t.Run("child", func(t *testing.T) { goPluginInChild(t, g) })
+			t.Run("named like an operator", func(t *testing.T) { goPluginNamedSwish(t, g) })
 			t.Run("fails a run", func(t *testing.T) { goPluginFails(t, g) })
 			assert.Zero(t, goplugin.Open.Load(), "every value is closed")
 		})
@@ -163,6 +165,19 @@ func goPluginFromGoroutines(t *testing.T, g *harness.Target) {
 		}
 		wg.Wait()
 	}
+}
+
+// ONNX has a Swish since opset 24, which parsers know from 10.14 on.
+func goPluginNamedSwish(t *testing.T, g *harness.Target) {
+	require.NoError(t, plugin.Register("Swish", goplugin.NewScale, nil))
+	model := onnxtest.New().Opset("", 13).Input("x", tensor.TypeFloat32, 2).Node("Swish", "x", "y", onnxtest.Attr("alpha", 3.0)).Output("y", tensor.TypeFloat32, 2)
+	s, err := session.OpenBytes(t.Context(), model.Bytes(), pluginOptions(t, g))
+	if v := g.Lib.Version(); v.Line != abi.Line8 && (v.Line != abi.Line10 || v.Minor >= 14) {
+		assert.ErrorContains(t, err, "rename the operator")
+		return
+	}
+	out := harness.Must(harness.Open(s, err)(t).Run(t.Context(), tensor.Map{"x": tensor.Of([]float32{1, 2}, 2)}))(t)
+	assert.Equal(t, tensor.Of([]float32{3, 6}, 2), out["y"])
 }
 
 func goPluginInChild(t *testing.T, g *harness.Target) {

@@ -1,4 +1,4 @@
-// Runs a real plugin object, for a model that is one node whose operator starts with "Go". The node's alpha is
+// Runs a real plugin object, for a model that is one node whose operator starts with "Go", or is "Swish". The node's alpha is
 // its attribute, and its output is like its input.
 #include "nvinfer.h"
 
@@ -17,7 +17,8 @@ static void *runtime_of(void *plugin) {
 // plugin_load makes the plugin as a build would, and then again from what that one serializes.
 bool plugin_load(Registry *r, const Model *m, void **plugin) {
   *plugin = NULL;
-  if (m->nnodes != 1 || m->nodes->o.op != OP_PLUGIN || strncmp(m->nodes->op_name, "Go", 2)) return true;
+  if (m->nnodes != 1 || m->nodes->o.op != OP_PLUGIN) return true;
+  if (strncmp(m->nodes->op_name, "Go", 2) && strcmp(m->nodes->op_name, "Swish")) return true;
   void *creator = registry_find(r, m->nodes->op_name);
   const Fields fields = {1, &(Field){"alpha", &m->nodes->o.alpha, ENUM_PluginFieldType_kFLOAT32, 1}};
 #if LINE8
