@@ -15,6 +15,7 @@ var spatialRewrites = []rewrite{
 	{"ConvTranspose padding", onnx.Ops("ConvTranspose"), everyTarget, spellOutTransposedPadding},
 	{"GlobalLpPool", onnx.Ops("GlobalLpPool"), everyTarget, poolMagnitudes},
 	{"AffineGrid", onnx.Ops("AffineGrid"), everyTarget, expandAffineGrid},
+	{"Col2Im", onnx.Ops("Col2Im"), everyTarget, gatherCol2Im},
 }
 
 func countsPadding(n node) bool {
