@@ -9,7 +9,7 @@ import (
 	"github.com/puretrt/puretrt/internal/program"
 )
 
-// findFloatsPTX is [program.FindFloats] with a thread for each element. It stores the class of an element
+// findFloatsPTX is [program.Check.FindFloats] with a thread for each element. It stores the class of an element
 // that is wanted in *found. Elements and bounds are compared at the top of a word, without the sign.
 const findFloatsPTX = `.version 6.0
 .target sm_50
@@ -21,6 +21,7 @@ const findFloatsPTX = `.version 6.0
 	.param .u64 width,
 	.param .u64 infinity,
 	.param .u64 normal,
+	.param .u64 limit,
 	.param .u64 wanted,
 	.param .u64 found
 )
@@ -55,11 +56,12 @@ const findFloatsPTX = `.version 6.0
 	setp.lt.u64 %p, %size, %bound;
 	setp.ne.and.u64 %p, %size, 0, %p;
 	selp.b64 %class, 8, 0, %p;
-	ld.param.u64 %bound, [infinity];
-	setp.eq.u64 %p, %size, %bound;
+	ld.param.u64 %bound, [limit];
+	setp.ge.u64 %p, %size, %bound;
 	selp.b64 %class, 4, %class, %p;
-	setp.eq.u64 %p, %x, %bound;
+	setp.ge.s64 %p, %x, %bound;
 	selp.b64 %class, 2, %class, %p;
+	ld.param.u64 %bound, [infinity];
 	setp.gt.u64 %p, %size, %bound;
 	selp.b64 %class, 1, %class, %p;
 
@@ -82,7 +84,7 @@ type deviceScanner struct {
 	found  *cuda.Memory
 	queued []floatCheck
 	// arguments are the bytes of each of values.
-	values    [7]uint64
+	values    [8]uint64
 	arguments []any
 }
 
@@ -114,7 +116,7 @@ func (s *deviceScanner) queue(check floatCheck, t *cuda.Tensor) error {
 		infinity, normal := program.FloatBits(t.DataType())
 		s.values = [...]uint64{
 			uint64(m.Pointer()), uint64(count), uint64(bits / 8), infinity << (64 - bits), normal << (64 - bits),
-			uint64(check.Refused), uint64(s.found.Pointer()) + uint64(check.input),
+			check.LimitBits(t.DataType()) << (64 - bits), uint64(check.Refused), uint64(s.found.Pointer()) + uint64(check.input),
 		}
 		config := cuda.LaunchConfig{Grid: cuda.Dim3{X: int((count + block - 1) / block)}, Block: cuda.Dim3{X: block}}
 		return s.stream.LaunchKernel(s.kernel, config, s.arguments...)

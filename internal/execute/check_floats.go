@@ -88,7 +88,7 @@ func (c *Call) scanHost() error {
 	for _, check := range checks {
 		var err error
 		if c.scanned == nil {
-			err = check.failure(program.FindFloats(check.DataType, c.memory[check.input], check.Refused))
+			err = check.failure(check.FindFloats(check.DataType, c.memory[check.input]))
 		} else {
 			err = check.scan(c.scanned[check.Name])
 		}
@@ -108,7 +108,7 @@ func (c *Call) endScan() error {
 
 // scan passes a tensor that is on the GPU.
 func (f *floatCheck) scan(t tensor.Tensor) error {
-	return f.failure(program.FindFloats(t.DataType(), t.Bytes(), f.Refused))
+	return f.failure(f.FindFloats(t.DataType(), t.Bytes()))
 }
 
 func (f *floatCheck) failure(found program.FloatClass) error {

@@ -40,6 +40,8 @@ type Check struct {
 	// For [CheckFloats], which has no formulas, the inputs at these positions must hold nothing that is refused.
 	Inputs  []int      `json:"inputs,omitempty"`
 	Refused FloatClass `json:"refused,omitempty"`
+	// From 2^Limit on, a magnitude counts as infinite, since the graph may overflow on it. 0 is no limit.
+	Limit int `json:"limit,omitempty"`
 }
 
 // Uses reports whether one of the check's formulas has such a part.

@@ -3,6 +3,7 @@ package program
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"unsafe"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -28,6 +29,9 @@ func (c *Check) FloatFailure(input string, found FloatClass) string {
 	switch found &= c.Refused; {
 	case found&NaN != 0:
 		return fmt.Sprintf("%q holds a NaN, which TensorRT may turn into a number in %s", input, c.Node)
+	case found&Infinite != 0 && c.Limit > 0:
+		return fmt.Sprintf("%q holds an infinity or a magnitude of %.2g or more, which could overflow into a NaN that TensorRT may turn into a number in %s",
+			input, math.Ldexp(1, c.Limit), c.Node)
 	case found&Infinite != 0:
 		return fmt.Sprintf("%q holds an infinity, which would become a NaN that TensorRT may turn into a number in %s", input, c.Node)
 	case found != 0:
@@ -51,22 +55,33 @@ func FloatBits(dt tensor.DataType) (infinity, leastNormal uint64) {
 	return 0, 0
 }
 
-// FindFloats returns those of the wanted classes that occur in data.
-func FindFloats(dt tensor.DataType, data []byte, wanted FloatClass) FloatClass {
+// LimitBits is [FloatBits] for the least magnitude that counts as infinite.
+func (c *Check) LimitBits(dt tensor.DataType) uint64 {
+	infinity, normal := FloatBits(dt)
+	bias := int(infinity / normal / 2)
+	if c.Limit <= 0 || c.Limit > bias {
+		return infinity
+	}
+	return uint64(c.Limit+bias) * normal
+}
+
+// FindFloats returns those of the refused classes that occur in data.
+func (c *Check) FindFloats(dt tensor.DataType, data []byte) FloatClass {
 	if !onnx.IsFloat(dt) {
 		return 0
 	}
 	words := unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/8)
 	var rest [8]byte
 	copy(rest[:], data[8*len(words):])
-	if wanted&Subnormal == 0 {
-		words = skipFinite(dt, words)
+	limit := c.LimitBits(dt)
+	if c.Refused&Subnormal == 0 {
+		words = skipBelow(dt, words, limit)
 	}
-	return wanted & (classify(dt, words) | classify(dt, []uint64{binary.NativeEndian.Uint64(rest[:])}))
+	return c.Refused & (classify(dt, words, limit) | classify(dt, []uint64{binary.NativeEndian.Uint64(rest[:])}, limit))
 }
 
 // classify compares the magnitudes of all the elements of a word with a bound at once. It adds so much that the bound carries into the sign bit.
-func classify(dt tensor.DataType, words []uint64) (found FloatClass) {
+func classify(dt tensor.DataType, words []uint64, limit uint64) (found FloatClass) {
 	infinity, normal := FloatBits(dt)
 	signs := infinity + normal
 	ones := signs >> (dt.Bits() - 1)
@@ -74,7 +89,7 @@ func classify(dt tensor.DataType, words []uint64) (found FloatClass) {
 	for _, w := range words {
 		size := w &^ signs
 		subnormal |= (size + (signs - ones)) &^ (size + infinity)
-		if nonFinite := (size + normal) & signs; nonFinite != 0 {
+		if nonFinite := (size + (signs - limit)) & signs; nonFinite != 0 {
 			isNaN := size + (normal - ones)
 			nan, plus, minus = nan|isNaN, plus|nonFinite&^isNaN&^w, minus|nonFinite&^isNaN&w
 		}
@@ -87,13 +102,14 @@ func classify(dt tensor.DataType, words []uint64) (found FloatClass) {
 	return found
 }
 
-// skipFinite drops whole cache lines from the start of words for as long as they hold only finite numbers. It runs at the speed of memory.
-func skipFinite(dt tensor.DataType, words []uint64) []uint64 {
+// skipBelow drops whole cache lines from the start of words for as long as they hold only magnitudes below the limit. It runs at the speed of memory.
+func skipBelow(dt tensor.DataType, words []uint64, limit uint64) []uint64 {
 	infinity, normal := FloatBits(dt)
+	carry := infinity + normal - limit
 	for ; len(words) >= 8; words = words[8:] {
 		w := words[:8]
-		low := (w[0]&infinity + normal) | (w[1]&infinity + normal) | (w[2]&infinity + normal) | (w[3]&infinity + normal)
-		high := (w[4]&infinity + normal) | (w[5]&infinity + normal) | (w[6]&infinity + normal) | (w[7]&infinity + normal)
+		low := (w[0]&infinity + carry) | (w[1]&infinity + carry) | (w[2]&infinity + carry) | (w[3]&infinity + carry)
+		high := (w[4]&infinity + carry) | (w[5]&infinity + carry) | (w[6]&infinity + carry) | (w[7]&infinity + carry)
 		if (low|high)&(infinity+normal) != 0 {
 			break
 		}

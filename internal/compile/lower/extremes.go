@@ -88,7 +88,8 @@ var (
 )
 
 // losesNaN reports whether a NaN in operand i is worth passing on. Right after a layer such as
-// a Conv that would undo their fusion, so there it is only if the graph tests for NaN. A NaN that is cast to integers or quantized has no result in ONNX.
+// a Conv that would undo their fusion, so there it is only if the layer may overflow or the graph tests for NaN.
+// A NaN that is cast to integers or quantized has no result in ONNX.
 func (n node) losesNaN(i int) bool {
 	y := n.Result(0)
 	if n.marked() || !n.isFloat(i) || n.opset() < 9 || y == nil {
@@ -97,7 +98,8 @@ func (n node) losesNaN(i int) bool {
 	if !staysFloat(y) || n.reaches(y, toQuantizer) {
 		n.beforeIntegers[y.Name] = true
 	}
-	return n.mayHold(i, nan|maskedOut) && !n.beforeIntegers[y.Name] || !n.Operand(i).MayFold() && staysFloat(y) && n.reaches(y, toNaNTest)
+	likely := n.mayHold(i, nan|maskedOut) || n.overflowed[y.Name] && !n.Operand(i).MayFold()
+	return likely && !n.beforeIntegers[y.Name] || !n.Operand(i).MayFold() && staysFloat(y) && n.reaches(y, toNaNTest)
 }
 
 // keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.

@@ -21,8 +21,11 @@ func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
 	if err != nil {
 		return nil, err
 	}
-	g := m.Index()
-	lost, positions := newPass(t).findLosses(g, lostOfInputs), map[loss]int{}
+	g, p := m.Index(), newPass(t)
+	sizes := p.newMagnitudes(g)
+	p.overflowed = sizes.overflowed()
+	lost, positions := p.findLosses(g, lostOfInputs), map[loss]int{}
+	limit := sizes.inputLimit(lost)
 	for i, in := range inputs {
 		l := lost[g.Lookup(in.Name)]
 		if in.DataType == tensor.TypeFloat16 {
@@ -33,7 +36,7 @@ func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
 		}
 		if _, ok := positions[l]; !ok {
 			positions[l] = len(checks)
-			checks = append(checks, program.Check{Kind: program.CheckFloats, Node: l.at.Describe(), Refused: l.classes})
+			checks = append(checks, program.Check{Kind: program.CheckFloats, Node: l.at.Describe(), Refused: l.classes, Limit: limit})
 		}
 		checks[positions[l]].Inputs = append(checks[positions[l]].Inputs, i)
 	}
@@ -41,33 +44,49 @@ func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
 }
 
 // checkResults puts a check in the graph after each node that can make, or let through, what a later one would lose.
-func checkResults(g *onnx.Graph, t Target) map[*onnx.Node][]*onnx.NodeProto {
+// A NaN that is kept through the layers is checked before the node that would lose it.
+func checkResults(g *onnx.Graph, t Target, overflowed map[string]bool) map[*onnx.Node][]*onnx.NodeProto {
 	p, replacements := newPass(t), map[*onnx.Node][]*onnx.NodeProto{}
-	lost, scanned := p.findLosses(g, lostOfResults), map[*onnx.Value]program.FloatClass{}
-	var visit func(*onnx.Graph)
-	visit = func(g *onnx.Graph) {
-		for _, indexed := range g.Nodes {
-			n := node{indexed, p}
-			l := lost[n.Result(0)]
-			if l.classes != 0 && holdsFloats(n.Result(0)) && n.opset() >= 9 &&
-				(l.classes&(n.makes()|n.filters()) != 0 || l.classes&program.NaN != 0 && n.hasBrokenWeights(scanned)) {
-				replacements[indexed] = n.checkResult(l)
-			}
-			for _, body := range n.Bodies {
-				visit(body)
-			}
+	p.overflowed = overflowed
+	lost := p.findLosses(g, lostOfResults)
+	for _, indexed := range g.AllNodes() {
+		n := node{indexed, p}
+		if n.opset() < 9 || n.Result(0) == nil {
+			continue
+		}
+		l := lost[n.Result(0)]
+		c, before := n.checkOperands()
+		if l.classes != 0 && holdsFloats(n.Result(0)) && l.classes&(n.makes()|n.filters()) != 0 {
+			replacements[indexed] = append(before, n.checkResult(c, l)...)
+		} else if before != nil {
+			replacements[indexed] = append(before, c)
 		}
 	}
-	visit(g)
 	return replacements
 }
 
-// checkResult fails a run in which the node gives one of the classes that would be lost.
-func (n node) checkResult(l loss) []*onnx.NodeProto {
+// checkOperands returns a copy of the node, and before it the checks of those operands in which it would lose the NaN of an overflow or a mask.
+func (n node) checkOperands() (c *onnx.NodeProto, before []*onnx.NodeProto) {
 	e, c := n.emit(), n.Copy()
+	for i, v := range n.In {
+		if v != nil && holdsFloats(v) && !v.MayFold() && lostOfResults(n, i) != 0 && (n.overflowed[n.Output[0]] || n.mayHold(i, maskedOut)) {
+			c.Input[i] = e.failIfAny(v.Name, e.trusted(e.op("IsNaN", v.Name)), "finds a NaN that TensorRT may turn into a number in "+n.Describe())
+		}
+	}
+	return c, e.nodes
+}
+
+// checkResult fails a run in which c, the node's copy, gives one of the classes that would be lost.
+func (n node) checkResult(c *onnx.NodeProto, l loss) []*onnx.NodeProto {
+	e := n.emit()
 	c.Output[0] = e.fresh("unchecked")
 	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
-	nonFinite := e.trusted(e.op("IsNaN", e.sub(y, y)))
+	scaled := y
+	if n.dataType(0) == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.makes()&program.PlusInf != 0 {
+		// From 2^64 on a result counts as infinite, since a later layer may overflow on it.
+		scaled = e.mul(y, e.float32(0x1p64))
+	}
+	nonFinite := e.trusted(e.op("IsNaN", e.sub(scaled, scaled)))
 	for i, found := range []string{
 		e.trusted(e.op("IsNaN", y)), e.op("And", nonFinite, e.op("Greater", y, zero)), e.op("And", nonFinite, e.op("Less", y, zero)),
 	} { // in the order of the classes
@@ -75,23 +94,8 @@ func (n node) checkResult(l loss) []*onnx.NodeProto {
 			fails = e.combine("Or", fails, found)
 		}
 	}
-	problem := "gives a NaN or an infinity that TensorRT may turn into a number in " + l.at.Describe()
+	problem := "gives a NaN, an infinity or a huge number, of which TensorRT may make an ordinary one in " + l.at.Describe()
 	return append([]*onnx.NodeProto{c}, e.finish(e.failIfAny(y, fails, problem))...)
-}
-
-// hasBrokenWeights reports whether a constant operand holds a NaN or, in a product, an infinity. The parser reports one that cannot be read.
-func (n node) hasBrokenWeights(scanned map[*onnx.Value]program.FloatClass) bool {
-	broken := program.NaN
-	if products[n.Op()] {
-		broken = program.NonFinite
-	}
-	return slices.ContainsFunc(n.In, func(v *onnx.Value) bool {
-		if _, done := scanned[v]; !done && elements(v) != nil && holdsFloats(v) {
-			data, _ := n.Graph.Model.Tensor(elements(v))
-			scanned[v] = program.FindFloats(data.DataType(), data.Bytes(), program.NonFinite)
-		}
-		return scanned[v]&broken != 0
-	})
 }
 
 var (
@@ -99,8 +103,7 @@ var (
 	dropsNaN = onnx.Ops(keepsNaNList, "Celu RNN Sign com.microsoft.FusedConv com.microsoft.FusedGemm")
 	keepsNaN = onnx.Ops(keepsNaNList)
 	// For these, ONNX does not say what becomes of a NaN.
-	ignoresNaN = onnx.Ops(`ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool NonMaxSuppression QuantizeLinear RoiAlign TopK
-		com.microsoft.QuantizeLinear`)
+	passesOverNaN    = onnx.Ops("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool NonMaxSuppression RoiAlign TopK")
 	quantizesByRange = onnx.Ops("DynamicQuantizeLinear com.microsoft.DynamicQuantizeMatMul")
 	products         = onnx.Ops("Conv ConvTranspose Gemm MatMul")
 	// amplifies are the operators that tell a subnormal from 0, and compares those that may.
@@ -112,10 +115,10 @@ const keepsNaNList = " Clip HardSigmoid Max Min ReduceMax ReduceMin Relu "
 
 // lostOfResults is [losses.own] for what the graph computes.
 func lostOfResults(n node, i int) program.FloatClass {
-	if !dropsNaN[n.Op()] || n.passesNaNOn(i) || !staysFloat(n.Result(0)) {
-		return 0
+	if passesOverNaN[n.Op()] || dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)) {
+		return program.NaN
 	}
-	return program.NaN
+	return 0
 }
 
 // staysFloat reports whether v has a use besides becoming an integer, for which a NaN has no result in ONNX. v may be nil.
@@ -137,7 +140,7 @@ func lostOfInputs(n node, i int) (lost program.FloatClass) {
 	switch {
 	case quantizesByRange[op]:
 		lost = program.NonFinite
-	case ignoresNaN[op], products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
+	case passesOverNaN[op], isQuantize(n.Node), products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
 		lost = program.NaN
 	}
 	if n.target.simplifiesFloats() && n.dataType(i) == tensor.TypeFloat32 && n.showsSubnormals(i) {

@@ -23,6 +23,7 @@ func addNodes(g *onnxtest.Graph, nodes string) *onnxtest.Graph {
 	}
 	g.Init("w", tensor.Of([]float32{1, -1, 0, 2}, 2, 2)).Init("broken", tensor.Of([]float32{1, 0, 0, float32(math.NaN())}, 2, 2))
 	g.Init("overflowed", tensor.Of([]float32{1, 0, 0, float32(math.Inf(1))}, 2, 2)).Init("point", tensor.Of([]int8{0}))
+	g.Init("huge", tensor.Of([]float32{1e37, -1e37, 0, 1e37}, 2, 2))
 	for node := range strings.SplitSeq(nodes, ";") {
 		words := strings.Fields(node)
 		g.Node(words[0], strings.Join(words[1:len(words)-1], " "), words[len(words)-1])
@@ -35,6 +36,7 @@ const layerAndRelu = "; MatMul a w b; Relu b y"
 func TestFloatChecks(t *testing.T) {
 	for nodes, want := range map[string]program.FloatClass{
 		"MatMul x w y":                     0,
+		"MatMul x huge a; Relu a y":        0, // A rewrite keeps it.
 		"MatMul x w a; Tanh a y":           0,
 		"Relu x y":                         0, // A rewrite keeps it.
 		"Identity x a" + layerAndRelu:      program.NonFinite,
@@ -79,8 +81,10 @@ func TestOrdinaryResultsAreNotChecked(t *testing.T) {
 	for _, nodes := range []string{
 		"Mul p p s; ReduceMean s v; Add v epsilon e; Sqrt e d; Div p d a",
 		"ReduceL2 p n; Max n epsilon d; Div p d a",
-		"Softplus p s; Log s a",
-		"Sub p one s; Exp s a",
+		"Softplus p s; Add s epsilon e; Log e a",
+		"ReduceMax p m; Sub p m s; Exp s e; ReduceSum e d; Div e d a",
+		"Abs p s; Neg s n; Exp n a",
+		"Min p one s; Exp s a",
 		"GlobalMaxPool x m; Mul m p a",
 		"Softmax p s; IsNaN s c; Where c zero s a",
 	} {
@@ -89,29 +93,35 @@ func TestOrdinaryResultsAreNotChecked(t *testing.T) {
 	}
 }
 
+func (s *sample) failsACheck(outputs tensor.Map) bool {
+	for name, flag := range outputs {
+		if _, _, ok := program.ParseFlag(name); ok && s.values(flag)[0] > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // A run must fail a check if a NaN meets the Relu, and must pass if all that the layer gets is finite.
 func TestResultsAreCheckedForNaN(t *testing.T) {
 	checkSamples(t, line8, func(s *sample) {
 		values := make([]float32, 2*s.between(1, 2))
 		for i := range values {
-			values[i] = pick[float32](s, 1, 1, 0.5, 0, -1, 100)
+			values[i] = pick[float32](s, 1, 1, 0.5, 0, -1, 88, 200)
 		}
 		s.feed("x", tensor.Of(values, int64(len(values)/2), 2), 0)
-		addNodes(s.Graph, pick(s, "Sqrt x a", "Log x a", "Div x x a", "Reciprocal x a", "Exp x a", "Pow x x a", "MatMul x broken a", "MatMul x overflowed a",
+		addNodes(s.Graph, pick(s, "Sqrt x a", "Log x a", "Div x x a", "Reciprocal x a", "Exp x a", "Pow x x a",
+			"Neg x n; Softplus n s; Log s a", "Softmax x s; Log s a", "Sub x one s; Exp s a", "ReduceMean x m; Abs x p; Sub m p s; Sqrt s a",
 			"Log x l; IsNaN l c; Where c zero l a", "Log x l; Greater x zero c; Where c l zero a", "MatMul x w p; Less p zero c; Where c masked p a",
 			"Abs x p; Log p l; Max l x a", "MatMul x w p; Less p zero c; Where c masked p m; Div m epsilon d; ReduceMax d r; Mul r x a")+layerAndRelu)
 		s.result(tensor.TypeFloat32, "a", "b", "y")
 	}, func(s *sample, m *onnx.Model, _ map[string]int) {
-		outputs, failed := s.run(lower.Guard(m, line8).Model), false
-		for name, flag := range outputs {
-			if _, _, ok := program.ParseFlag(name); ok && s.values(flag)[0] > 0 {
-				failed = true
-			}
-		}
+		outputs := s.run(lower.Guard(m, line8).Model)
+		failed := s.failsACheck(outputs)
 		if slices.ContainsFunc(s.values(outputs["b"]), math.IsNaN) {
 			require.True(s.t, failed)
 		}
-		if program.FindFloats(tensor.TypeFloat32, outputs["a"].Bytes(), program.NonFinite) == 0 {
+		if (&program.Check{Refused: program.NonFinite, Limit: 64}).FindFloats(tensor.TypeFloat32, outputs["a"].Bytes()) == 0 {
 			require.False(s.t, failed)
 		}
 	})

@@ -193,8 +193,18 @@ func (n node) filters() program.FloatClass {
 	return 0
 }
 
-// limitsExponent are the operators by which models keep an Exp from overflowing.
-var limitsExponent = onnx.Ops("Clip LogSoftmax Min Neg Sub")
+// limitsExponent reports whether the model keeps the operand of an Exp from making it overflow.
+func (n node) limitsExponent() bool {
+	x := n.Operand(0)
+	before := node{x.Producer, n.pass}
+	switch x.From() {
+	case "Clip", "Min":
+		return before.clipped(0)&program.PlusInf != 0 && !before.holds(len(before.In)-1, func(x float64) bool { return x > 44 }) && before.AttrFloat("max", 0) <= 44
+	case "Neg":
+		return n.signOf(before.Operand(0)) != anySign
+	}
+	return x.From() == "LogSoftmax" || lessItsMaximum(x)
+}
 
 // makes returns the classes that a node can make of ordinary numbers.
 func (n node) makes() program.FloatClass {
@@ -209,7 +219,7 @@ func (n node) makes() program.FloatClass {
 		return program.NonFinite
 	case op == "Pow" && !n.hasExponents(1) && sign(0) != positive && (sign(0) == anySign || sign(1) == anySign):
 		return program.NonFinite
-	case op == "Exp" && !limitsExponent[n.Operand(0).From()]:
+	case op == "Exp" && !n.limitsExponent():
 		return program.PlusInf
 	}
 	return n.masks()

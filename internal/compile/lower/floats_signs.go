@@ -8,7 +8,7 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// sign is what is known of all the elements of a tensor, underflow aside. It shows that a normalization makes no NaN.
+// sign is what is known of all the elements of a tensor. It shows that a normalization makes no NaN.
 type sign uint8
 
 const (
@@ -22,8 +22,7 @@ var (
 	keepsSign = onnx.Ops(`AveragePool Cast CumSum Expand Flatten Gather GatherElements GatherND GlobalAveragePool Identity MaxPool ReduceMax
 		ReduceMean ReduceMin ReduceProd ReduceSum Reshape Slice Split Squeeze Tile Transpose Unsqueeze`)
 	sharesSign    = onnx.Ops("Concat Div MatMul Mean Min Mul Reciprocal Where")
-	neverNegative = onnx.Ops("Abs ReduceL1 ReduceL2 ReduceSumSquare Relu")
-	neverZero     = onnx.Ops("Cosh Exp Sigmoid Softmax Softplus")
+	neverNegative = onnx.Ops("Abs Exp ReduceL1 ReduceL2 ReduceSumSquare Relu Sigmoid Softmax Softplus") // The Exp of -104 is 0.
 )
 
 // signOf takes any value, and nil.
@@ -56,7 +55,7 @@ func (n node) signOf(v *onnx.Value) sign {
 func (n node) signOfResult() sign {
 	of := func(i int) sign { return n.signOf(n.Operand(i)) }
 	switch op := n.Op(); {
-	case neverZero[op]:
+	case op == "Cosh", op == "ReduceSum" && n.Operand(0).From() == "Exp" && lessItsMaximum(n.Operand(0).Producer.Operand(0)):
 		return positive
 	case keepsSign[op]:
 		return of(0)
@@ -73,8 +72,6 @@ func (n node) signOfResult() sign {
 		return max(of(0), of(1))
 	case op == "Add" && of(0) != anySign && of(1) != anySign:
 		return max(of(0), of(1))
-	case op == "Sub" && n.Operand(0).From() == "ReduceMean": // A variance, as the mean of squares less the square of the mean.
-		return min(of(0), of(1), nonNegative)
 	case sharesSign[op]:
 		s := positive
 		for i := 0; i < len(n.In) && s != anySign; i++ {
@@ -85,6 +82,15 @@ func (n node) signOfResult() sign {
 		return s
 	}
 	return anySign
+}
+
+// lessItsMaximum reports whether v is x - ReduceMax(x), as in a Softmax that is written out.
+func lessItsMaximum(v *onnx.Value) bool {
+	if v.From() != "Sub" {
+		return false
+	}
+	most := v.Producer.Operand(1).Through("Expand", "Reshape", "Unsqueeze")
+	return most.From() == "ReduceMax" && most.Producer.Operand(0) == v.Producer.Operand(0)
 }
 
 // hasExponents reports whether a Pow has constant exponents that are multiples of step, and not negative.

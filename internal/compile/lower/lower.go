@@ -41,13 +41,14 @@ func Model(m *onnx.Model, t Target) (*onnx.Model, map[string]int, error) {
 		return nil, nil, fmt.Errorf("inlining the model's functions: %w", err)
 	}
 	g, beforeIntegers := m.Index(), map[string]bool{}
-	if checks := checkResults(g, t); len(checks) > 0 {
+	overflowed := newPass(t).newMagnitudes(g).overflowed()
+	if checks := checkResults(g, t, overflowed); len(checks) > 0 {
 		m, counts[resultChecked] = g.Replace(checks), len(checks)
 		g = m.Index()
 	}
 	for round := range maxRounds {
 		p := newPass(t)
-		p.laterRound, p.beforeIntegers = round > 0, beforeIntegers
+		p.laterRound, p.beforeIntegers, p.overflowed = round > 0, beforeIntegers, overflowed
 		replacements := map[*onnx.Node][]*onnx.NodeProto{}
 		p.rewriteGraph(g, replacements, counts)
 		if len(replacements) > 0 {

@@ -21,6 +21,8 @@ type pass struct {
 	laterRound bool
 	// beforeIntegers names the results that are quantized or cast to integers. All rounds share it, since a lowered quantizer looks like any arithmetic.
 	beforeIntegers map[string]bool
+	// overflowed is what [magnitudes.overflowed] found before the first round.
+	overflowed map[string]bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
 	// specials caches specialsOf, signs signOf, and reached reaches.

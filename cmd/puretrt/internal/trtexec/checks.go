@@ -30,7 +30,7 @@ func (j *job) checkInputs(engine *trt.Engine, w measure.Workload) error {
 			if !slices.Contains(check.Inputs, i) {
 				continue
 			}
-			if failure := check.FloatFailure(in.Name, program.FindFloats(t.DataType(), t.Bytes(), check.Refused)); failure != "" {
+			if failure := check.FloatFailure(in.Name, check.FindFloats(t.DataType(), t.Bytes())); failure != "" {
 				return j.failedCheck(failure)
 			}
 		}

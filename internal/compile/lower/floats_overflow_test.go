@@ -1,0 +1,80 @@
+package lower_test
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/puretrt/puretrt/internal/compile/lower"
+	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/internal/ort/orttest"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
+)
+
+func TestTheNaNOfAnOverflowIsKept(t *testing.T) {
+	checkRewrite(t, line8, "NaN kept", func(s *sample) {
+		s.feed("x", tensor.Of([]float32{pick[float32](s, 200, 0), pick[float32](s, -200, 0)}, 1, 2), 0)
+		addNodes(s.Graph, pick(s, "MatMul x huge a", "MatMul x broken a", "MatMul x overflowed a", "Tanh x t; Gemm t huge p; MatMul p huge a")+layerAndRelu)
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
+
+func TestFloat16KeepsItsNaNsUnlessItIsAskedFor(t *testing.T) {
+	g := onnxtest.New().Input("x", tensor.TypeFloat16, 2, 2).Input("w", tensor.TypeFloat16, 2, 2).Output("y", tensor.TypeFloat16, 2, 2)
+	g.Node("MatMul", "x w", "a").Node("Relu", "a", "y")
+	_, counts, err := lower.Model(g.Model(), line8)
+	require.NoError(t, err)
+	assert.Equal(t, map[string]int{"NaN kept": 1}, counts)
+
+	asked := line8
+	asked.ReducedPrecision = true
+	assertUntouched(t, g, asked)
+}
+
+func TestANaNThatASearchWouldPassOverFailsTheRun(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", tensor.Of([]float32{pick[float32](s, 200, 0, -200), pick[float32](s, 200, 0, -200)}, 1, 2), 0)
+		addNodes(s.Graph, pick(s, "Sqrt x a", "Div x x a", "MatMul x huge p; MatMul p w a", "Less x zero c; Where c masked x m; Softmax m a")+"; ArgMax a y")
+		s.result(tensor.TypeFloat32, "a")
+		s.result(tensor.TypeInt64, "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		outputs := s.run(lower.Guard(m, line8).Model)
+		require.Equal(s.t, slices.ContainsFunc(s.values(outputs["a"]), math.IsNaN), s.failsACheck(outputs))
+	})
+}
+
+// Either the graph keeps a NaN, or no input below the limit overflows.
+func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
+	layers := []string{"MatMul $ v", "MatMul $ w", "Mul $ $", "Add $ $", "Mul $ factor", "Div $ epsilon", "Pow $ three", "Tanh $", "Abs $"}
+	orttest.Require(t)
+	harness.Property(t, 200, func(rt *rapid.T) {
+		s := &sample{Graph: onnxtest.New(), t: rt}
+		scale := float32(math.Ldexp(1, int(s.between(-10, 30))))
+		s.Init("v", tensor.Of([]float32{scale, scale, scale, -scale}, 2, 2)).Init("factor", tensor.Of([]float32{scale})).Init("three", tensor.Of([]float32{3}))
+		nodes, last := "", "x"
+		for range s.between(1, 6) {
+			nodes, last = nodes+strings.ReplaceAll(pick(s, layers...), "$", last)+" "+last+"x;", last+"x"
+		}
+		addNodes(s.Input("x", tensor.TypeFloat32, 1, 2), nodes+"Identity "+last+" a"+layerAndRelu)
+		s.result(tensor.TypeFloat32, "b", "y")
+		m, _, err := lower.Model(s.Model(), line8)
+		require.NoError(rt, err)
+		if m.HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "IsNaN" }) {
+			return
+		}
+		checks, err := lower.FloatChecks(s.Model(), line8)
+		require.NoError(rt, err)
+		x := float32(math.Ldexp(0.999, cmp.Or(checks[0].Limit, 128)))
+		require.Greater(rt, x, float32(1e6), "ordinary inputs pass")
+		s.inputs = tensor.Map{"x": tensor.Of([]float32{x, pick(s, x, 0, -x)}, 1, 2)}
+		require.False(rt, slices.ContainsFunc(s.values(s.run(m)["b"]), math.IsNaN))
+	})
+}

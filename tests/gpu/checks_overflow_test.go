@@ -1,0 +1,75 @@
+package gpu_test
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
+	"github.com/puretrt/puretrt/tensor"
+	"github.com/puretrt/puretrt/tests/harness"
+	"github.com/puretrt/puretrt/trt"
+)
+
+func TestChecksFindAnInputThatWouldOverflow(t *testing.T) {
+	partitionEach(t, func(t *testing.T, g *harness.Target) {
+		s := partitionOpen(t, g, layerAndRelu(rowsOfTwo(1), "x").File(t), "fallback=0")
+		assert.Empty(t, s.Report().Lowered)
+		for way, run := range checksRunners(t, s) {
+			assert.Equal(t, []float64{0x1p80, 0x1p80}, harness.Floats(t, harness.Must(run(row(0x1p80, 0)))(t)), way)
+			for _, x := range []float32{3e38, -3e38} {
+				_, err := run(row(x, x))
+				assert.ErrorIs(t, err, trt.ErrInput, way)
+				assert.ErrorContains(t, err, `"x" holds an infinity or a magnitude of`, way)
+			}
+		}
+	})
+}
+
+// overflowing gives "b" by two convolutions of a picture with two channels. A pixel of (200, 0) becomes (+Inf, -Inf), and then NaN in both channels.
+func overflowing(t *testing.T, dt tensor.DataType, gain float32) (g *onnxtest.Graph, ordinary, large tensor.Map) {
+	of := func(values []float32, shape ...int64) tensor.Tensor {
+		x := tensor.Zeros(dt, shape...)
+		assert.NoError(t, tensor.Convert(x, tensor.Of(values, shape...)))
+		return x
+	}
+	g = onnxtest.New().Input("x", dt, 1, 2, 1, 2).Init("large", of([]float32{gain, 0, -gain, gain}, 2, 2, 1, 1)).Init("w", of([]float32{1, 1, 1, 0.5}, 2, 2, 1, 1))
+	g.Node("Conv", "x large", "a").Node("Conv", "a w", "b")
+	return g, tensor.Map{"x": of([]float32{1, -1, 0, 0}, 1, 2, 1, 2)}, tensor.Map{"x": of([]float32{200, 0, 0, 0}, 1, 2, 1, 2)}
+}
+
+func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
+	if !harness.Real() {
+		t.Skip("needs a real TensorRT")
+	}
+	cases := map[string]exactCase{}
+	for dt, gain := range map[tensor.DataType]float32{tensor.TypeFloat32: 0x1p123, tensor.TypeFloat16: 1024} {
+		g, ordinary, large := overflowing(t, dt, gain)
+		path := g.Node("Relu", "b", "y").Output("y", dt, nil).File(t)
+		partitionEach(t, func(t *testing.T, g *harness.Target) {
+			s := partitionOpen(t, g, path, "fallback=0")
+			assert.Equal(t, []float64{0, 0, float64(gain) / 2, 0}, harness.Floats(t, harness.Must(s.Run(t.Context(), ordinary))(t)["y"]), dt)
+			y := harness.Floats(t, harness.Must(s.Run(t.Context(), large))(t)["y"])
+			assert.True(t, math.IsNaN(y[0]) && y[1] == 0 && math.IsNaN(y[2]) && y[3] == 0, "%s: %v", dt, y)
+		})
+
+		g, _, _ = overflowing(t, dt, gain)
+		g.Node("MaxPool", "b", "y", onnxtest.Attr("kernel_shape", []int64{1, 2})).Output("y", dt, nil)
+		cases["MaxPool of "+dt.String()] = exactCase{graph: g, right: ordinary, fail: large, text: "finds a NaN"}
+		g, _, _ = overflowing(t, dt, gain)
+		g.Node("ArgMax", "b", "y", onnxtest.Attr("axis", 1)).Output("y", tensor.TypeInt64, nil)
+		cases["ArgMax of "+dt.String()] = exactCase{graph: g, right: ordinary, fail: large, text: "finds a NaN"}
+	}
+	x := func(a, b float32) tensor.Map { return tensor.Map{"x": row(a, b)} }
+	const inGraph = `computed from "x"`
+	cases["TopK of a root"] = exactCase{
+		graph: rowsOfTwo(1).Init("k", int64s(1)).Node("Sqrt", "x", "a").Node("TopK", "a k", "y i").Output("y", tensor.TypeFloat32, nil).Output("i", tensor.TypeInt64, nil),
+		right: x(4, 9), fail: x(4, -1), text: inGraph,
+	}
+	cases["a huge power"] = exactCase{graph: layerAndRelu(rowsOfTwo(1).Node("Exp", "x", "a"), "a"), right: x(0, 0), fail: x(88.5, 88.5), text: inGraph}
+	cases["a logarithm of an underflow"] = exactCase{
+		graph: layerAndRelu(rowsOfTwo(1).Node("Sigmoid", "x", "p").Node("Log", "p", "a"), "a"), right: x(0, 0), fail: x(-200, -200), text: inGraph,
+	}
+	runExactCases(t, 1e-6, cases)
+}
