@@ -22,7 +22,7 @@ var ErrNoSamples = errors.New("there are no samples: give at least one set of in
 // The build needs a profile, which comes from the first sample. So this goroutine ranges
 // over the samples, starts the build at the first, and lends each to it in turn.
 func (c *Compiler) Calibrate(ctx context.Context, samples iter.Seq2[tensor.Map, error], minMax bool) (_ map[string]float32, err error) {
-	m, _, err := lower.Model(c.source.Model, c.lowerTarget())
+	lowered, err := lower.Model(c.source.Model, c.lowerTarget())
 	if err != nil {
 		return nil, err
 	}
@@ -30,6 +30,7 @@ func (c *Compiler) Calibrate(ctx context.Context, samples iter.Seq2[tensor.Map, 
 	if err != nil {
 		return nil, err
 	}
+	m := lowered.Model
 	network, err := b.Parse(ctx, m, &builder.ParseOptions{Dir: m.Dir})
 	if err != nil {
 		return nil, err

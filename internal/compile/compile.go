@@ -168,18 +168,14 @@ func (c *Compiler) takeModel(source *Source) error {
 	if err := c.checkOptions(source.Model); err != nil {
 		return err
 	}
-	floatChecks, err := lower.FloatChecks(source.Model, c.lowerTarget())
+	lowered, err := lower.Model(source.Model, c.lowerTarget())
 	if err != nil {
 		return err
 	}
-	model, lowered, err := lower.Model(source.Model, c.lowerTarget())
-	if err != nil {
-		return err
-	}
-	model = c.guard(model, lowered)
-	c.checks = append(c.checks, floatChecks...)
+	model := c.guard(lowered.Model, lowered.Counts)
+	c.checks = append(c.checks, lowered.Checks...)
 	c.mu.Lock()
-	c.model, c.lowered, c.needsFloat32 = model, lowered, model.RequiresFloat32()
+	c.model, c.lowered, c.needsFloat32 = model, lowered.Counts, model.RequiresFloat32()
 	c.mu.Unlock()
 	return c.takeDigests(source)
 }
@@ -199,7 +195,7 @@ func (c *Compiler) lowerTarget() lower.Target {
 
 // OnFallback returns the program that runs a whole model on ONNX Runtime, for the given reason.
 func OnFallback(m *onnx.Model, reason string, onGPU bool) (_ *program.Program, err error) {
-	guarded := lower.Guarded{Model: m}
+	guarded := lower.Result{Model: m}
 	if onGPU {
 		guarded, err = lower.GuardIndices(m)
 	} else {

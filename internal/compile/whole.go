@@ -22,21 +22,17 @@ func LowerWhole(m *onnx.Model, target lower.Target) (*Whole, error) {
 		return nil, err
 	}
 	lower.Repair(m)
-	floatChecks, err := lower.FloatChecks(m, target)
+	lowered, err := lower.Model(m, target)
 	if err != nil {
 		return nil, err
 	}
-	m, _, err = lower.Model(m, target)
-	if err != nil {
-		return nil, err
-	}
-	guarded := lower.Guard(m, target)
+	guarded := lower.Guard(lowered.Model, target)
 	m = guarded.Model
 	w := &Whole{Model: lower.ForParser(withoutAnonymousNames(m), target)}
 	for _, refused := range lower.Refusals(m, target) {
 		w.Refused = append(w.Refused, m.GetGraph().GetNode()[refused.Index].Describe()+": "+refused.Reason)
 	}
-	if checks := append(distinct(guarded.Checks), floatChecks...); len(checks) > 0 {
+	if checks := append(distinct(guarded.Checks), lowered.Checks...); len(checks) > 0 {
 		w.Name, err = program.NameWithChecks(m.Inputs(), checks)
 	}
 	return w, err

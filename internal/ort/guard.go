@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 
@@ -23,6 +24,9 @@ func (l *library) guard(ctx context.Context, model *onnx.Model, onGPU bool) erro
 	for n := range model.GetGraph().AllNodes() {
 		if n.IsStandard() && n.Op() != "Loop" {
 			n.TrimInputs()
+		}
+		if dilations := n.AttrInts("dilations"); n.Op() == "Col2Im" && len(dilations) != 2 && slices.ContainsFunc(dilations, func(d int64) bool { return d > 1 }) {
+			return fmt.Errorf("%s needs TensorRT: ONNX Runtime gets its dilations wrong, unless there are two", n.Describe())
 		}
 	}
 	guardSlices(model, names)

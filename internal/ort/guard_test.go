@@ -13,6 +13,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/internal/ort"
+	"github.com/puretrt/puretrt/internal/ort/orttest"
 	"github.com/puretrt/puretrt/tensor"
 )
 
@@ -143,6 +144,14 @@ func TestSliceOfANegativeSizeDoesNotAbort(t *testing.T) {
 func TestLastInputsWithEmptyNamesDoNotCrash(t *testing.T) {
 	s := open(t, onnxtest.New().Opset("", 20).Input("x", f32, 1, 2, 1).Node("DFT", "x _ _", "y").Output("y", f32, 1, 2, 2).Model())
 	assert.InDeltaSlice(t, []float32{4, 0, 2, 0}, run[float32](t, s, tensor.Map{"x": tensor.Of([]float32{3, 1}, 1, 2, 1)}), 1e-6)
+}
+
+func TestADilatedCol2ImOfOneAxisIsRefused(t *testing.T) {
+	orttest.Require(t)
+	g := onnxtest.New().Opset("", 18).Input("x", f32, 1, 2, 3).Init("image", tensor.Of([]int64{5}, 1)).Init("kernel", tensor.Of([]int64{2}, 1)).
+		Node("Col2Im", "x image kernel", "y", onnxtest.Attr("dilations", []int{2})).Output("y", f32, 1, 1, 5)
+	_, err := ort.NewSession(t.Context(), g.Model())
+	assert.ErrorContains(t, err, "gets its dilations wrong")
 }
 
 func TestCancelStopsAnEmptyLoop(t *testing.T) {

@@ -91,6 +91,7 @@ func TestLoweredSTFT(t *testing.T) {
 		}
 		for name, c := range map[string]loweringCase{
 			"dynamic sizes": {speech(), []string{profile}, signals},
+			"TF32":          {speech(), []string{profile, "tf32=1"}, signals},
 			"FP16":          {speech(), []string{profile, "trt_fp16_enable=1"}, signals},
 			"two axes":      {stft(3, 15, 2, 64).Node("STFT", "x step _ length", "y", twoSided), nil, []tensor.Map{loweringInput(2, 64)}},
 			"complex":       {stft(8, 16, 2, 64, 2).Node("STFT", "x step window", "y", twoSided), nil, []tensor.Map{loweringInput(2, 64, 2)}},

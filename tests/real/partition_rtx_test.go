@@ -107,8 +107,7 @@ func TestLoweringWithTheRealParser(t *testing.T) {
 	}
 	eachRTXBuilder(t, func(t *testing.T, b rtxBuilder) {
 		size := func(g *onnxtest.Graph) int {
-			m, _, err := lower.Model(g.Model(), lower.Target{Version: b.lib.Version(), Has: b.lib.Has})
-			require.NoError(t, err)
+			m := harness.Must(lower.Model(g.Model(), lower.Target{Version: b.lib.Version(), Has: b.lib.Has}))(t).Model
 			for _, n := range m.Graph.Node {
 				n.Name = nil
 			}

@@ -149,11 +149,14 @@ func padCumSum(n node) []*onnx.NodeProto {
 }
 
 // halves splits a float32 into two of 12 significant bits each, so that their products with other such halves are exact.
+func (e *emitter) halves(x string) (high, low string) { return e.splitBits(x, 12) }
+
+// splitBits splits a float32 into its leading bits and the rest.
 // This is Veltkamp's splitting, with no product that rounds, so a fused multiply-add changes nothing.
-func (e *emitter) halves(x string) (high, low string) {
-	small := e.mul(x, e.float32(0x1p-12))
+func (e *emitter) splitBits(x string, bits int) (high, low string) {
+	small := e.mul(x, e.float32(math.Ldexp(1, bits-24)))
 	sum := e.add(x, small)
-	high = e.mul(e.sub(sum, e.sub(sum, small)), e.float32(0x1p12))
+	high = e.mul(e.sub(sum, e.sub(sum, small)), e.float32(math.Ldexp(1, 24-bits)))
 	return high, e.sub(x, high)
 }
 

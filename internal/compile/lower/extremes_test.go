@@ -68,7 +68,7 @@ func TestTheResultOfALayerMayBeExtreme(t *testing.T) {
 func TestAnExportersDocStringHidesNoNode(t *testing.T) {
 	m := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Node("Sin", "x", "y").Output("y", tensor.TypeFloat32, 2).Model()
 	m.Graph.Node[0].DocString = new("model.py(12): forward")
-	_, counts, err := lower.Model(m, line8)
+	_, counts, err := lowerModel(m, line8)
 	require.NoError(t, err)
 	assert.Equal(t, 1, counts["angle reduced"])
 }
@@ -92,7 +92,7 @@ func TestAnAngleOfIntegersIsCheckedIfItCanBeLarge(t *testing.T) {
 	for frequency, checks := range map[float32]int{1: 0, 1000: 1} {
 		g := onnxtest.New().Input("positions", tensor.TypeInt64, 2, 1).Init("frequency", tensor.Of([]float32{frequency}, 1, 1)).
 			Node("Cast", "positions", "a", attr("to", int64(tensor.TypeFloat32))).Node("MatMul", "a frequency", "b").Node("Cos", "b", "y")
-		m, _, err := lower.Model(g.Output("y", tensor.TypeFloat32, 2, 1).Model(), line8)
+		m, _, err := lowerModel(g.Output("y", tensor.TypeFloat32, 2, 1).Model(), line8)
 		require.NoError(t, err)
 		assert.Len(t, lower.Guard(m, line8).Model.Outputs(), 1+checks)
 	}
@@ -218,7 +218,7 @@ func TestANaNThatHasNoResultIsNotKept(t *testing.T) {
 	for op, operands := range map[string]string{"Cast": "a", "QuantizeLinear": "a scale zero"} {
 		g := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Init("scale", tensor.Of([]float32{1})).Init("zero", tensor.Of([]int8{0}))
 		attrs := map[string][]*onnx.AttributeProto{"Cast": {attr("to", int64(tensor.TypeInt32))}}[op]
-		_, counts, err := lower.Model(g.Node("Relu", "x", "a").Node(op, operands, "y", attrs...).Output("y", tensor.TypeUndefined, nil).Model(), line8)
+		_, counts, err := lowerModel(g.Node("Relu", "x", "a").Node(op, operands, "y", attrs...).Output("y", tensor.TypeUndefined, nil).Model(), line8)
 		require.NoError(t, err)
 		assert.Zero(t, counts["NaN kept"], op)
 	}
@@ -228,7 +228,7 @@ func TestANaNThatHasNoResultIsNotKept(t *testing.T) {
 func TestANaNIsNotKeptBeforeALoweredQuantizer(t *testing.T) {
 	g := onnxtest.New().Input("x", tensor.TypeFloat32, 2).Init("scale", tensor.Of([]float32{1})).Init("zero", tensor.Of([]uint8{3})).
 		Node("Relu", "x", "a").Node("QuantizeLinear", "a scale zero", "y").Output("y", tensor.TypeUint8, 2)
-	_, counts, err := lower.Model(g.Model(), line8)
+	_, counts, err := lowerModel(g.Model(), line8)
 	require.NoError(t, err)
 	assert.Equal(t, 1, counts["QuantizeLinear"])
 	assert.Zero(t, counts["NaN kept"])

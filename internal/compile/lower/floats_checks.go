@@ -11,22 +11,22 @@ import (
 // TensorRT fuses a Relu with the Conv before it, and then turns a NaN into 0. To keep that NaN would undo the
 // fusion, so it is caught at its source: the host checks the inputs, and the graph the results of Log, Div and the like.
 
-// FloatChecks returns the host's checks for the float inputs of a model that has not been lowered yet.
-func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
-	inputs := m.Inputs()
-	if !slices.ContainsFunc(inputs, func(in tensor.Info) bool { return onnx.IsFloat(in.DataType) }) {
-		return nil, nil
-	}
-	m, err = inline(m, t, map[string]int{})
+// FloatChecks returns the checks of [Model], and spares the rewrites.
+func FloatChecks(m *onnx.Model, t Target) ([]program.Check, error) {
+	m, err := inline(m, t, map[string]int{})
 	if err != nil {
 		return nil, err
 	}
-	g, p := m.Index(), newPass(t)
+	return newPass(t).checkFloatInputs(m.Index()), nil
+}
+
+// checkFloatInputs finds what may overflow, and returns the host's checks for the float inputs.
+func (p *pass) checkFloatInputs(g *onnx.Graph) (checks []program.Check) {
 	sizes := p.newMagnitudes(g)
 	p.overflowed = sizes.overflowed()
 	lost, positions := p.findLosses(g, lostOfInputs), map[loss]int{}
 	limit := sizes.inputLimit(lost)
-	for i, in := range inputs {
+	for i, in := range g.Model.Inputs() {
 		l := lost[g.Lookup(in.Name)]
 		if in.DataType == tensor.TypeFloat16 {
 			l.classes &^= program.Subnormal // They are normal in float32.
@@ -40,15 +40,13 @@ func FloatChecks(m *onnx.Model, t Target) (checks []program.Check, err error) {
 		}
 		checks[positions[l]].Inputs = append(checks[positions[l]].Inputs, i)
 	}
-	return checks, nil
+	return checks
 }
 
 // checkResults puts a check in the graph after each node that can make, or let through, what a later one would lose.
 // A NaN that is kept through the layers is checked before the node that would lose it.
-func checkResults(g *onnx.Graph, t Target, overflowed map[string]bool) map[*onnx.Node][]*onnx.NodeProto {
-	p, replacements := newPass(t), map[*onnx.Node][]*onnx.NodeProto{}
-	p.overflowed = overflowed
-	lost := p.findLosses(g, lostOfResults)
+func (p *pass) checkResults(g *onnx.Graph) map[*onnx.Node][]*onnx.NodeProto {
+	lost, replacements := p.findLosses(g, lostOfResults), map[*onnx.Node][]*onnx.NodeProto{}
 	for _, indexed := range g.AllNodes() {
 		n := node{indexed, p}
 		if n.opset() < 9 || n.Result(0) == nil {

@@ -30,7 +30,7 @@ func TestTheNaNOfAnOverflowIsKept(t *testing.T) {
 func TestFloat16KeepsItsNaNsUnlessItIsAskedFor(t *testing.T) {
 	g := onnxtest.New().Input("x", tensor.TypeFloat16, 2, 2).Input("w", tensor.TypeFloat16, 2, 2).Output("y", tensor.TypeFloat16, 2, 2)
 	g.Node("MatMul", "x w", "a").Node("Relu", "a", "y")
-	_, counts, err := lower.Model(g.Model(), line8)
+	_, counts, err := lowerModel(g.Model(), line8)
 	require.NoError(t, err)
 	assert.Equal(t, map[string]int{"NaN kept": 1}, counts)
 
@@ -65,7 +65,7 @@ func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
 		}
 		addNodes(s.Input("x", tensor.TypeFloat32, 1, 2), nodes+"Identity "+last+" a"+layerAndRelu)
 		s.result(tensor.TypeFloat32, "b", "y")
-		m, _, err := lower.Model(s.Model(), line8)
+		m, _, err := lowerModel(s.Model(), line8)
 		require.NoError(rt, err)
 		if m.HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "IsNaN" }) {
 			return

@@ -76,7 +76,7 @@ func TestUnfitNodesAreFolded(t *testing.T) {
 func TestRangeOfVectorsStaysValid(t *testing.T) {
 	g := vector(18).Init("zero", ints(0)).Init("one", ints(1)).Init("two", ints(2)).Node("CastLike", "two one", "end").
 		Node("Range", "zero end one", "r").Node("CastLike", "r x", "f").Node("Add", "x f", "y")
-	m, _, err := lower.Model(g.Model(), line8)
+	m, _, err := lowerModel(g.Model(), line8)
 	require.NoError(t, err)
 	assertGives(t, m, tensor.Map{"x": floats(5, 7)}, 5, 8)
 }
@@ -136,7 +136,7 @@ func BenchmarkModel(b *testing.B) {
 			m := model()
 			b.ReportAllocs()
 			for b.Loop() {
-				_, _, err := lower.Model(m, line8)
+				_, _, err := lowerModel(m, line8)
 				require.NoError(b, err)
 			}
 		})

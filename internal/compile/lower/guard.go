@@ -10,16 +10,6 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// Guarded is a model whose indices and integers are right or fail the run.
-type Guarded struct {
-	// Model has an extra output for each check in the graph. See [program.FlagName].
-	Model *onnx.Model
-	// Counts has the rewrites by name. If there are none, Model is the one that was given.
-	Counts map[string]int
-	// Checks are evaluated on the host, and leave the model as it is.
-	Checks []program.Check
-}
-
 // The names under which [Guard] counts what it does.
 const (
 	checkedInGraph = "check in the graph"
@@ -30,8 +20,9 @@ const (
 
 // Guard is the last pass over a lowered model. It tries to prove from ranges that each index is within its axis, and
 // each integer within what the target computes exactly. What it cannot prove gets an exact form, a check on
-// the host where the inputs decide it, or else a check in the graph. It runs once, since it would not recognize its own work.
-func Guard(m *onnx.Model, t Target) Guarded {
+// the host where the inputs decide it, or else a check in the graph. Its model has an extra output for each
+// check in the graph: see [program.FlagName]. It runs once, since it would not recognize its own work.
+func Guard(m *onnx.Model, t Target) Result {
 	g := newGuard(m, t)
 	graph, flags := g.graph(g.main)
 	for i, group := range groupFlags(flags) {
@@ -50,7 +41,7 @@ func Guard(m *onnx.Model, t Target) Guarded {
 		m = g.main.Replace(nil)
 		m.Graph = graph
 	}
-	return Guarded{m, g.counts, g.checks}
+	return Result{m, g.counts, g.checks}
 }
 
 // ownOutputs is how many flags of a kind get an output each. The rest share one, since every output costs each run time.

@@ -7,11 +7,11 @@ import (
 
 // GuardIndices is [Guard] for a model that runs on ONNX Runtime's CUDA provider alone. Like TensorRT, that gathers
 // zeros from outside a table, scatters in no order and divides by zero. Its integers have 64 bits.
-func GuardIndices(m *onnx.Model) (Guarded, error) {
+func GuardIndices(m *onnx.Model) (Result, error) {
 	t := Target{Has: func(abi.Feature) bool { return true }, FallbackOnGPU: true, indicesOnly: true}
 	m, err := inline(m, t, map[string]int{})
 	if err != nil {
-		return Guarded{}, err
+		return Result{}, err
 	}
 	return Guard(m, t), nil
 }

@@ -24,7 +24,7 @@ import (
 
 // guardedRun is what the checks of a guarded model say of a sample, and every value that ONNX Runtime computes for it.
 type guardedRun struct {
-	lower.Guarded
+	lower.Result
 	failed map[program.CheckKind]bool
 	values tensor.Map // nil if ONNX Runtime fails
 }
@@ -69,9 +69,9 @@ func checkGuard(t *testing.T, target lower.Target, draw func(s *sample), more fu
 		s := &sample{Graph: onnxtest.New(), t: rt, inputs: tensor.Map{}}
 		draw(s)
 		original := s.Model()
-		lowered, _, err := lower.Model(original, target)
+		lowered, _, err := lowerModel(original, target)
 		require.NoError(rt, err)
-		r := guardedRun{Guarded: lower.Guard(lowered, target), failed: map[program.CheckKind]bool{}}
+		r := guardedRun{Result: lower.Guard(lowered, target), failed: map[program.CheckKind]bool{}}
 		require.NoError(rt, r.Model.CheckStructure())
 		require.Empty(rt, lower.Refusals(r.Model, target))
 		for _, c := range r.Checks {
@@ -223,12 +223,12 @@ func TestGuardIndices(t *testing.T) {
 }
 
 func TestGuardPositionsInACache(t *testing.T) {
-	guard := func(g *onnxtest.Graph) lower.Guarded {
-		m, _, err := lower.Model(g.Opset("", 24).Output("y", tensor.TypeFloat32, nil).Model(), rtx17)
+	guard := func(g *onnxtest.Graph) lower.Result {
+		m, _, err := lowerModel(g.Opset("", 24).Output("y", tensor.TypeFloat32, nil).Model(), rtx17)
 		require.NoError(t, err)
 		return lower.Guard(m, rtx17)
 	}
-	failure := func(g lower.Guarded, facts ...onnx.InputFacts) string {
+	failure := func(g lower.Result, facts ...onnx.InputFacts) string {
 		require.Len(t, g.Model.Outputs(), 1, "no check is in the graph")
 		require.Len(t, g.Checks, 1)
 		return g.Checks[0].Failure(g.Model.Inputs(), facts)
@@ -246,7 +246,7 @@ func TestGuardPositionsInACache(t *testing.T) {
 	assert.Contains(t, failure(inPlace, onnx.InputFacts{Least: 0, Greatest: 6}), "index 8 for an axis of 8")
 	assert.Contains(t, failure(inPlace, onnx.InputFacts{Least: -1, Greatest: 5}), "index -1 for an axis of 8")
 
-	rotate := func(op string) lower.Guarded {
+	rotate := func(op string) lower.Result {
 		return guard(onnxtest.New().Input("at", tensor.TypeInt64, 1, 1).Init("x", tensor.Zeros(tensor.TypeFloat32, 1, 2, 1, 4)).
 			Init("cache", tensor.Zeros(tensor.TypeFloat32, 8, 2)).Node(op, "at", "positions").Node("RotaryEmbedding", "x cache cache positions", "y"))
 	}
@@ -511,7 +511,7 @@ func TestGuardDivisors(t *testing.T) {
 			}
 			s.Node(pick(s, "Div", "Mod"), "a divisor", "y")
 			s.result(tensor.TypeInt64, "y")
-			m, _, err := lower.Model(s.Model(), target)
+			m, _, err := lowerModel(s.Model(), target)
 			require.NoError(rt, err)
 			guarded := lower.Guard(m, target)
 			require.Equal(rt, s.tryAll(s.Model()) == nil, s.failures(guarded)[program.CheckDivisor])
@@ -520,7 +520,7 @@ func TestGuardDivisors(t *testing.T) {
 }
 
 // failures evaluates a guarded model's checks. The flags are computed alone, since ONNX Runtime may fail at the rest.
-func (s *sample) failures(g lower.Guarded) map[program.CheckKind]bool {
+func (s *sample) failures(g lower.Result) map[program.CheckKind]bool {
 	failed := map[program.CheckKind]bool{}
 	for _, c := range g.Checks {
 		failed[c.Kind] = failed[c.Kind] || c.Failure(g.Model.Inputs(), s.facts(g.Model)) != ""

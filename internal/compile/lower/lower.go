@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
+	"github.com/puretrt/puretrt/internal/program"
 )
 
 // Version is in the cache key of every engine, so raising it makes them all miss.
@@ -31,24 +32,33 @@ const (
 // maxRounds bounds how often the result of a rewrite is rewritten in turn. Each level of bodies can take a round.
 const maxRounds = 16 + onnx.MaxNesting
 
-// Model rewrites a checked model into a form that the target computes exactly, and
-// counts the rewrites by name. It does not change m, whose weights the result shares.
-// What the rewrites leave unused is dropped. If no rewrite applies, it returns m itself and no counts.
-func Model(m *onnx.Model, t Target) (*onnx.Model, map[string]int, error) {
+// Result is what a stage of lowering gives.
+type Result struct {
+	// Model is the one that was given, if there are no Counts.
+	Model *onnx.Model
+	// Counts has the rewrites by name.
+	Counts map[string]int
+	// Checks are evaluated on the host, and leave the model as it is.
+	Checks []program.Check
+}
+
+// Model rewrites a checked model into a form that the target computes exactly, and finds the checks of its float inputs.
+// It does not change m, whose weights the result shares. What the rewrites leave unused is dropped.
+func Model(m *onnx.Model, t Target) (Result, error) {
 	counts := map[string]int{}
 	m, err := inline(m, t, counts)
 	if err != nil {
-		return nil, nil, fmt.Errorf("inlining the model's functions: %w", err)
+		return Result{}, fmt.Errorf("inlining the model's functions: %w", err)
 	}
-	g, beforeIntegers := m.Index(), map[string]bool{}
-	overflowed := newPass(t).newMagnitudes(g).overflowed()
-	if checks := checkResults(g, t, overflowed); len(checks) > 0 {
-		m, counts[resultChecked] = g.Replace(checks), len(checks)
+	g, first, beforeIntegers := m.Index(), newPass(t), map[string]bool{}
+	checks := first.checkFloatInputs(g)
+	if replacements := first.checkResults(g); len(replacements) > 0 {
+		m, counts[resultChecked] = g.Replace(replacements), len(replacements)
 		g = m.Index()
 	}
 	for round := range maxRounds {
 		p := newPass(t)
-		p.laterRound, p.beforeIntegers, p.overflowed = round > 0, beforeIntegers, overflowed
+		p.laterRound, p.beforeIntegers, p.overflowed = round > 0, beforeIntegers, first.overflowed
 		replacements := map[*onnx.Node][]*onnx.NodeProto{}
 		p.rewriteGraph(g, replacements, counts)
 		if len(replacements) > 0 {
@@ -60,9 +70,9 @@ func Model(m *onnx.Model, t Target) (*onnx.Model, map[string]int, error) {
 		if round > 0 {
 			m = g.Pruned()
 		}
-		return m, counts, nil
+		return Result{m, counts, checks}, nil
 	}
-	return nil, nil, errors.New("lowering the model does not come to an end, which is a bug in puretrt")
+	return Result{}, errors.New("lowering the model does not come to an end, which is a bug in puretrt")
 }
 
 // inline replaces the calls of a model's own functions with their bodies, since the

@@ -21,7 +21,7 @@ import (
 func lowered(t *testing.T, g *onnxtest.Graph, target lower.Target, want map[string]int) *onnx.Model {
 	t.Helper()
 	original := g.Model()
-	m, counts, err := lower.Model(original, target)
+	m, counts, err := lowerModel(original, target)
 	require.NoError(t, err)
 	assert.Equal(t, want, counts)
 	assert.Equal(t, g.Bytes(), harness.Must(original.Marshal())(t))
@@ -32,7 +32,7 @@ func lowered(t *testing.T, g *onnxtest.Graph, target lower.Target, want map[stri
 func assertUntouched(t *testing.T, g *onnxtest.Graph, target lower.Target) {
 	t.Helper()
 	original := g.Model()
-	m, counts, err := lower.Model(original, target)
+	m, counts, err := lowerModel(original, target)
 	require.NoError(t, err)
 	assert.Same(t, original, m)
 	assert.Empty(t, counts)
@@ -199,4 +199,9 @@ func TestACustomOperatorWithAStandardNameIsNotRewritten(t *testing.T) {
 	}
 	// ONNX Runtime's optimizer writes this one at older opsets, with the standard meaning.
 	assert.Empty(t, lower.Refusals(vector(11).Node("LayerNormalization", "x x", "y").Model(), with(line8, "LayerNormalization")))
+}
+
+func lowerModel(m *onnx.Model, t lower.Target) (*onnx.Model, map[string]int, error) {
+	lowered, err := lower.Model(m, t)
+	return lowered.Model, lowered.Counts, err
 }

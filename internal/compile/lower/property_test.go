@@ -48,7 +48,7 @@ func checkSamples(t *testing.T, target lower.Target, draw func(s *sample), check
 		s := &sample{Graph: onnxtest.New(), t: rt, inputs: tensor.Map{}, tolerance: 1e-4}
 		draw(s)
 		original := s.Model()
-		m, counts, err := lower.Model(original, target)
+		m, counts, err := lowerModel(original, target)
 		require.NoError(rt, err)
 		check(s, m, counts)
 		require.NoError(rt, m.CheckStructure())

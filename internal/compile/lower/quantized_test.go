@@ -28,7 +28,7 @@ func checkEverywhere(t *testing.T, name string, draw func(s *sample)) {
 		}
 		var before *onnx.Model
 		for _, target := range []lower.Target{line8, rtx17} {
-			m, counts, err := lower.Model(s.Model(), target)
+			m, counts, err := lowerModel(s.Model(), target)
 			require.NoError(s.t, err)
 			require.Positive(s.t, counts[name])
 			require.Empty(s.t, lower.Refusals(m, target))
@@ -367,7 +367,7 @@ func operatorCounts(m *onnx.Model) map[string]int {
 
 func mustLower(t *testing.T, m *onnx.Model, target lower.Target) *onnx.Model {
 	t.Helper()
-	m, _, err := lower.Model(m, target)
+	m, _, err := lowerModel(m, target)
 	require.NoError(t, err)
 	return m
 }

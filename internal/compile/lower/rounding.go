@@ -48,7 +48,7 @@ var (
 )
 
 // roundToHalf is for a Cast to float16 that TensorRT leaves out, as it may unless a layer or an output needs the type.
-// It rounds in float32: to 11 bits as [emitter.halves] does to 12, to a multiple of 2^-24, or to an infinity.
+// It rounds in float32: to 11 bits, to a multiple of 2^-24, or to an infinity.
 func roundToHalf(n node) []*onnx.NodeProto {
 	from, p := n.dataType(0), floatToRounding
 	if n.isIndexType(0) {
@@ -60,9 +60,8 @@ func roundToHalf(n node) []*onnx.NodeProto {
 	}
 	e := n.emit()
 	x := e.convert(n.input(0), from, tensor.TypeFloat32)
-	size, small := e.op("Abs", x), e.mul(x, e.float32(0x1p-13))
-	sum := e.add(x, small)
-	y := e.mul(e.sub(sum, e.sub(sum, small)), e.float32(0x1p13))
+	size := e.op("Abs", x)
+	y, _ := e.splitBits(x, 11)
 	y = e.where(e.op("Less", size, e.float32(0x1p-14)), e.sub(e.add(x, e.float32(0.75)), e.float32(0.75)), y)
 	y = e.where(e.op("Less", size, e.float32(65520)), y, e.mul(x, e.float32(0x1p120)))
 	return e.finish(e.checked("Cast", y))

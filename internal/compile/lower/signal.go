@@ -44,7 +44,12 @@ func expandSTFT(n node) []*onnx.NodeProto {
 	if n.given(2) {
 		frames = e.mul(frames, e.reshape(e.convert(n.input(2), dt, tensor.TypeFloat32), length, 1))
 	}
-	y := e.reshape(e.op("MatMul", e.reshape(frames, 0, 0, length*parts), e.tensor(fourierBasis(length, parts, bins))), 0, 0, bins, 2)
+	// TF32 keeps 11 bits of each factor, whose error would drown the quiet bins. So the other bits get products of their own.
+	basis := e.tensor(fourierBasis(length, parts, bins))
+	high, low := e.splitBits(e.reshape(frames, 0, 0, length*parts), 11)
+	basisHigh, basisLow := e.splitBits(basis, 11)
+	rest := e.add(e.op("MatMul", high, basisLow), e.op("MatMul", low, basisHigh))
+	y := e.reshape(e.add(e.op("MatMul", high, basisHigh), rest), 0, 0, bins, 2)
 	e.requireFloat32(from)
 	return e.finish(e.convert(y, tensor.TypeFloat32, dt))
 }

@@ -67,9 +67,9 @@ func TestCol2Im(t *testing.T) {
 			if rank != 2 && slices.Max(dilations) > 1 { // ONNX Runtime dilates only images rightly.
 				s.want = tensor.Map{"y": s.scattered(x, image, kernel, blocks, strides, dilations, pads)}
 			}
-			m, _, err := lower.Model(s.Model(), target)
+			m, _, err := lowerModel(s.Model(), target)
 			require.NoError(s.t, err)
-			require.Equal(s.t, lower.Guarded{Model: m, Counts: map[string]int{}}, lower.Guard(m, target))
+			require.Equal(s.t, lower.Result{Model: m, Counts: map[string]int{}}, lower.Guard(m, target))
 		})
 	}
 }
