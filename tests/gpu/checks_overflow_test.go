@@ -2,6 +2,7 @@ package gpu_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,9 +41,7 @@ func overflowing(t *testing.T, dt tensor.DataType, gain float32) (g *onnxtest.Gr
 }
 
 func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
-	if !harness.Real() {
-		t.Skip("needs a real TensorRT")
-	}
+	harness.RealOnly(t)
 	cases := map[string]exactCase{}
 	for dt, gain := range map[tensor.DataType]float32{tensor.TypeFloat32: 0x1p123, tensor.TypeFloat16: 1024} {
 		g, ordinary, large := overflowing(t, dt, gain)
@@ -72,4 +71,43 @@ func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
 		graph: layerAndRelu(rowsOfTwo(1).Node("Sigmoid", "x", "p").Node("Log", "p", "a"), "a"), right: x(0, 0), fail: x(-200, -200), text: inGraph,
 	}
 	runExactCases(t, 1e-6, cases)
+}
+
+func TestChecksCoverTheKernelsThatClamp(t *testing.T) {
+	harness.RealOnly(t)
+	filled := func(dt tensor.DataType, value float32, shape ...int64) tensor.Tensor {
+		x := tensor.Zeros(dt, shape...)
+		assert.NoError(t, tensor.Convert(x, tensor.Of(slices.Repeat([]float32{value}, int(x.Shape().Len())), shape...)))
+		return x
+	}
+	layers := map[string]func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph{
+		"depthwise": func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph {
+			return g.Init("w", filled(dt, 4, 2, 1, 3, 3)).Node("Conv", "a w", "b", onnxtest.Attr("group", 2))
+		},
+		"transposed": func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph {
+			return g.Init("w", filled(dt, 4, 2, 2, 2, 2)).Node("ConvTranspose", "a w", "b", onnxtest.Attr("strides", []int{2, 2}))
+		},
+		"small": func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph {
+			return g.Init("w", filled(dt, 4, 2, 2, 1, 1)).Node("Conv", "a w", "b")
+		},
+	}
+	graph := func(first, layer string, dt tensor.DataType) *onnxtest.Graph {
+		return layers[layer](onnxtest.New().Input("x", dt, 3, 2, 4, 4).Node(first, "x", "a"), dt).Node("Sigmoid", "b", "y").Output("y", dt, nil)
+	}
+	x := func(dt tensor.DataType, value float32) tensor.Map {
+		return tensor.Map{"x": filled(dt, value, 3, 2, 4, 4)}
+	}
+	const f16, f32 = tensor.TypeFloat16, tensor.TypeFloat32
+	runExactCases(t, 1e-3, map[string]exactCase{
+		"a NaN in an input":     {graph: graph("Neg", "depthwise", f32), right: x(f32, 0.01), fail: x(f32, nan32), text: `"x" holds a NaN`},
+		"a NaN from a root":     {graph: graph("Sqrt", "transposed", f32), right: x(f32, 0.01), fail: x(f32, -1), text: `computed from "x"`},
+		"an overflow downwards": {graph: graph("Neg", "small", f16), right: x(f16, 60000)},
+	})
+	partitionEach(t, func(t *testing.T, g *harness.Target) {
+		for _, layer := range []string{"depthwise", "transposed"} {
+			s := partitionOpen(t, g, graph("Sqrt", layer, f16).File(t), "fallback=0")
+			assert.InDelta(t, 0.5, harness.Floats(t, harness.Must(s.Run(t.Context(), x(f16, 0)))(t)["y"])[0], 1e-3, layer)
+			assert.True(t, math.IsNaN(harness.Floats(t, harness.Must(s.Run(t.Context(), x(f16, -1)))(t)["y"])[0]), layer)
+		}
+	})
 }

@@ -66,8 +66,10 @@ func (p *pass) checkResults(g *onnx.Graph) map[*onnx.Node][]*onnx.NodeProto {
 // checkOperands returns a copy of the node, and before it the checks of those operands in which it would lose the NaN of an overflow or a mask.
 func (n node) checkOperands() (c *onnx.NodeProto, before []*onnx.NodeProto) {
 	e, c := n.emit(), n.Copy()
+	// For a row of NaNs, [finiteArgMax] gives 0 as ONNX Runtime does.
+	findsFirst := (n.Op() == "ArgMax" || n.Op() == "ArgMin") && n.searchesExtremes()
 	for i, v := range n.In {
-		if v != nil && holdsFloats(v) && !v.MayFold() && lostOfResults(n, i) != 0 && (n.overflowed[n.Output[0]] || n.mayHold(i, maskedOut)) {
+		if v != nil && holdsFloats(v) && !v.MayFold() && lostOfResults(n, i) != 0 && (n.overflowed[n.Output[0]] || n.mayHold(i, maskedOut) && !findsFirst) {
 			c.Input[i] = e.failIfAny(v.Name, e.trusted(e.op("IsNaN", v.Name)), "finds a NaN that TensorRT may turn into a number in "+n.Describe())
 		}
 	}
@@ -113,7 +115,10 @@ const keepsNaNList = " Clip HardSigmoid Max Min ReduceMax ReduceMin Relu "
 
 // lostOfResults is [losses.own] for what the graph computes.
 func lostOfResults(n node, i int) program.FloatClass {
-	if passesOverNaN[n.Op()] || dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)) {
+	switch {
+	case n.clamps() && !n.keepsOverflow():
+		return program.NonFinite
+	case passesOverNaN[n.Op()], dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)):
 		return program.NaN
 	}
 	return 0
@@ -136,7 +141,7 @@ func staysFloat(v *onnx.Value) bool {
 func lostOfInputs(n node, i int) (lost program.FloatClass) {
 	op := n.Op()
 	switch {
-	case quantizesByRange[op]:
+	case quantizesByRange[op], convolutions[op] && !n.overflowed[n.Output[0]]:
 		lost = program.NonFinite
 	case passesOverNaN[op], isQuantize(n.Node), products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
 		lost = program.NaN

@@ -42,6 +42,7 @@ func TestFloatChecks(t *testing.T) {
 		"Identity x a" + layerAndRelu:      program.NonFinite,
 		"Tanh x a" + layerAndRelu:          program.NaN,
 		"MatMul x w a; ArgMax a y":         program.NonFinite,
+		"Conv x w y":                       program.NonFinite,
 		"ArgMax x y":                       program.NaN,
 		"QuantizeLinear x one point y":     program.NaN,
 		"Relu x a" + layerAndRelu:          program.NaN | program.PlusInf,
@@ -125,6 +126,16 @@ func TestResultsAreCheckedForNaN(t *testing.T) {
 			require.False(s.t, failed)
 		}
 	})
+}
+
+func TestANaNIsCheckedBeforeAConvolutionThatClamps(t *testing.T) {
+	for groups, want := range map[int64]int{1: 0, 2: 1} {
+		g := onnxtest.New().Input("x", tensor.TypeFloat32, 1, 2, 2, 2).Init("w", tensor.Zeros(tensor.TypeFloat32, 2, 2/groups, 1, 1)).
+			Node("Sqrt", "x", "a").Node("Conv", "a w", "y", attr("group", groups)).Output("y", tensor.TypeFloat32, nil)
+		_, counts, err := lowerModel(g.Model(), line8)
+		require.NoError(t, err)
+		assert.Equal(t, want, counts["result checked for NaN"], groups)
+	}
 }
 
 func TestAResidualConnectionKeepsTheNaNOfAMaskedRow(t *testing.T) {

@@ -44,7 +44,8 @@ func (p *pass) newMagnitudes(g *onnx.Graph) *magnitudes {
 func (m *magnitudes) overflowed() map[string]bool {
 	names := map[string]bool{}
 	for _, n := range m.main.AllNodes() {
-		if y := n.Result(0); y != nil && (dropsNaN[n.Op()] || passesOverNaN[n.Op()]) && (m.overflows(y) || slices.ContainsFunc(n.In, m.overflows)) {
+		y, loses := n.Result(0), dropsNaN[n.Op()] || passesOverNaN[n.Op()] || node{n, m.pass}.clamps()
+		if y != nil && loses && (m.overflows(y) || slices.ContainsFunc(n.In, m.overflows)) {
 			names[y.Name] = true
 		}
 	}

@@ -39,14 +39,45 @@ func TestFloat16KeepsItsNaNsUnlessItIsAskedFor(t *testing.T) {
 	assertUntouched(t, g, asked)
 }
 
+func TestAConvolutionThatOverflowsFloat16GivesNaN(t *testing.T) {
+	checkRewrite(t, line8, "overflow kept", func(s *sample) {
+		x, w := s.random(tensor.TypeFloat16, -1, 1, 1, 1, 1, 2), s.random(tensor.TypeFloat16, 100, 200, 1, 1, 1, 1)
+		if s.flip() {
+			x, s.want = s.random(tensor.TypeFloat16, 1000, 2000, 1, 1, 1, 2), tensor.Map{"y": s.random(tensor.TypeFloat16, math.NaN(), 0, 1, 1, 1, 2)}
+		}
+		s.tolerance = 1e-2
+		s.feed("x", x, 0)
+		s.Init("w", w).Node("ConvTranspose", "x w", "a").Node("Sigmoid", "a", "y")
+		s.result(tensor.TypeFloat16, "y")
+	})
+}
+
+func TestASmallFloat16LayerIsWidened(t *testing.T) {
+	checkRewrite(t, line8, "small float16 layer", func(s *sample) {
+		op, from, to := pick(s, "Conv", "Gemm", "MatMul"), s.between(1, 7), s.between(1, 9)
+		x, w, operands := []int64{2, from}, []int64{from, to}, "x w"
+		if op == "Conv" {
+			x, w = []int64{2, from, 3, 3}, []int64{to, from, 2, 2}
+		}
+		if op != "MatMul" && s.flip() {
+			s.Init("bias", s.random(tensor.TypeFloat16, -1, 1, to))
+			operands += " bias"
+		}
+		s.tolerance = 1e-2
+		s.feed("x", s.random(tensor.TypeFloat16, -1, 1, x...), 0)
+		s.Init("w", s.random(tensor.TypeFloat16, -1, 1, w...)).Node(op, operands, "y")
+		s.result(tensor.TypeFloat16, "y")
+	})
+}
+
 func TestANaNThatASearchWouldPassOverFailsTheRun(t *testing.T) {
-	checkSamples(t, line8, func(s *sample) {
+	checkSamples(t, rtx17, func(s *sample) {
 		s.feed("x", tensor.Of([]float32{pick[float32](s, 200, 0, -200), pick[float32](s, 200, 0, -200)}, 1, 2), 0)
 		addNodes(s.Graph, pick(s, "Sqrt x a", "Div x x a", "MatMul x huge p; MatMul p w a", "Less x zero c; Where c masked x m; Softmax m a")+"; ArgMax a y")
 		s.result(tensor.TypeFloat32, "a")
 		s.result(tensor.TypeInt64, "y")
 	}, func(s *sample, m *onnx.Model, _ map[string]int) {
-		outputs := s.run(lower.Guard(m, line8).Model)
+		outputs := s.run(lower.Guard(m, rtx17).Model)
 		require.Equal(s.t, slices.ContainsFunc(s.values(outputs["a"]), math.IsNaN), s.failsACheck(outputs))
 	})
 }

@@ -19,7 +19,7 @@ type rewrite struct {
 // rewrites are tried in order, and the first that applies to a node is used.
 var rewrites = slices.Concat(spellingRewrites, opsetRewrites, attentionRewrites,
 	arithmeticRewrites, resizeRewrites, spatialRewrites, suppressionRewrites, operandRewrites, lossRewrites, matrixRewrites,
-	signalRewrites, fusedRewrites, quantizedRewrites, dataRewrites, integerRewrites, roundingRewrites, extremeRewrites)
+	signalRewrites, fusedRewrites, quantizedRewrites, dataRewrites, integerRewrites, roundingRewrites, extremeRewrites, layerRewrites)
 
 // spellingRewrites say the same in words that the parser reads rightly.
 var spellingRewrites = []rewrite{
