@@ -24,21 +24,25 @@ func FloatChecks(m *onnx.Model, t Target) ([]program.Check, error) {
 func (p *pass) checkFloatInputs(g *onnx.Graph) (checks []program.Check) {
 	sizes := p.newMagnitudes(g)
 	p.overflowed = sizes.overflowed()
-	lost, positions := p.findLosses(g, lostOfInputs), map[loss]int{}
-	limit := sizes.inputLimit(lost)
+	lost := p.findLosses(g, lostOfInputs)
+	limits := sizes.inputLimits(lost)
 	for i, in := range g.Model.Inputs() {
-		l := lost[g.Lookup(in.Name)]
+		v := g.Lookup(in.Name)
+		l := lost[v]
 		if in.DataType == tensor.TypeFloat16 {
 			l.classes &^= program.Subnormal // They are normal in float32.
 		}
 		if l.classes == 0 {
 			continue
 		}
-		if _, ok := positions[l]; !ok {
-			positions[l] = len(checks)
-			checks = append(checks, program.Check{Kind: program.CheckFloats, Node: l.at.Describe(), Refused: l.classes, Limit: limit})
+		check := program.Check{Kind: program.CheckFloats, Node: l.at.Describe(), Refused: l.classes, Limit: limits[v]}
+		k := slices.IndexFunc(checks, func(c program.Check) bool {
+			return c.Node == check.Node && c.Refused == check.Refused && c.Limit == check.Limit
+		})
+		if k < 0 {
+			k, checks = len(checks), append(checks, check)
 		}
-		checks[positions[l]].Inputs = append(checks[positions[l]].Inputs, i)
+		checks[k].Inputs = append(checks[k].Inputs, i)
 	}
 	return checks
 }
@@ -76,14 +80,17 @@ func (n node) checkOperands() (c *onnx.NodeProto, before []*onnx.NodeProto) {
 	return c, e.nodes
 }
 
+// toLayer is the way of a result that is not scaled down before a layer takes it.
+var toLayer = &path{onnx.Ops(rearrangeList, "Abs Add Cast Max Min Mul Neg Relu Sub Sum"), products}
+
 // checkResult fails a run in which c, the node's copy, gives one of the classes that would be lost.
 func (n node) checkResult(c *onnx.NodeProto, l loss) []*onnx.NodeProto {
 	e := n.emit()
 	c.Output[0] = e.fresh("unchecked")
 	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
 	scaled := y
-	if n.dataType(0) == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.makes()&program.PlusInf != 0 {
-		// From 2^64 on a result counts as infinite, since a later layer may overflow on it.
+	if n.dataType(0) == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.makes()&program.PlusInf != 0 && n.reaches(n.Result(0), toLayer) {
+		// From 2^64 on a result counts as infinite, since that layer may overflow on it.
 		scaled = e.mul(y, e.float32(0x1p64))
 	}
 	nonFinite := e.trusted(e.op("IsNaN", e.sub(scaled, scaled)))

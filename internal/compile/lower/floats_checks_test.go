@@ -112,7 +112,7 @@ func TestResultsAreCheckedForNaN(t *testing.T) {
 		}
 		s.feed("x", tensor.Of(values, int64(len(values)/2), 2), 0)
 		addNodes(s.Graph, pick(s, "Sqrt x a", "Log x a", "Div x x a", "Reciprocal x a", "Exp x a", "Pow x x a",
-			"Neg x n; Softplus n s; Log s a", "Softmax x s; Log s a", "Sub x one s; Exp s a", "ReduceMean x m; Abs x p; Sub m p s; Sqrt s a",
+			"Neg x n; Softplus n s; Log s a", "MatMul x w p; Softmax p s; Log s a", "Sub x one s; Exp s a", "ReduceMean x m; Abs x p; Sub m p s; Sqrt s a",
 			"Log x l; IsNaN l c; Where c zero l a", "Log x l; Greater x zero c; Where c l zero a", "MatMul x w p; Less p zero c; Where c masked p a",
 			"Abs x p; Log p l; Max l x a", "MatMul x w p; Less p zero c; Where c masked p m; Div m epsilon d; ReduceMax d r; Mul r x a")+layerAndRelu)
 		s.result(tensor.TypeFloat32, "a", "b", "y")

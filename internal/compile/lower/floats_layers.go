@@ -58,7 +58,8 @@ func widenSmallLayer(n node) []*onnx.NodeProto {
 	}
 	e, operands := n.emit(), make([]string, len(n.In))
 	for i, v := range n.In {
-		if values, known := n.constant(i); known {
+		if n.Op() == "Conv" && v.Data() != nil { // The parser wants its weights as constants.
+			values, _ := n.constant(i)
 			operands[i] = e.numbers(tensor.TypeFloat32, values, v.Type.Shape...)
 		} else if v != nil {
 			operands[i] = e.cast(v.Name, tensor.TypeFloat32)

@@ -184,6 +184,9 @@ func (n node) filters() program.FloatClass {
 	case n.opset() < 9 || n.replacesNaN():
 	case op == "Where" && !n.Operand(0).MayFold() && (n.mayHold(1, nonFinite) || n.mayHold(2, nonFinite)):
 		return program.NonFinite
+	case (op == "Mul" || op == "Div") && n.mayHold(0, masked) && n.signOf(n.Operand(1)) != positive, // by a temperature
+		op == "Mul" && n.mayHold(1, masked) && n.signOf(n.Operand(0)) != positive:
+		return program.MinusInf
 	case selects[op] && (n.mayHold(0, masked) || n.mayHold(1, masked) || n.mayHold(2, masked)):
 		if op == "Min" || op == "ReduceMin" {
 			return program.Infinite

@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -23,9 +24,7 @@ const (
 // magnitudes estimates the tensors of a graph. The estimate of one that may overflow, or follows from such a one, is NaN.
 type magnitudes struct {
 	*pass
-	main *onnx.Graph
-	// input is the magnitude of the float inputs.
-	input     float64
+	main      *onnx.Graph
 	estimates map[*onnx.Value]float64
 	constants map[*onnx.Value]moments
 }
@@ -37,7 +36,7 @@ type moments struct {
 }
 
 func (p *pass) newMagnitudes(g *onnx.Graph) *magnitudes {
-	return &magnitudes{p, g, 1 << ordinaryInput, map[*onnx.Value]float64{}, map[*onnx.Value]moments{}}
+	return &magnitudes{p, g, map[*onnx.Value]float64{}, map[*onnx.Value]moments{}}
 }
 
 // overflowed names the results of the nodes that could lose a NaN which ordinary inputs cause by overflowing.
@@ -52,20 +51,38 @@ func (m *magnitudes) overflowed() map[string]bool {
 	return names
 }
 
-// inputLimit returns the power of two from which on the inputs may make a tensor overflow whose infinities would be lost, or 0 if there is none.
-func (m *magnitudes) inputLimit(lost map[*onnx.Value]loss) int {
-	var exposed []*onnx.Value
+// toSelection is the way of an input that may be a mask, and so may hold the least float.
+var toSelection = &path{keepsExtremes, onnx.Ops("ArgMax ArgMin Attention LogSoftmax Softmax TopK com.microsoft.Attention com.microsoft.MultiHeadAttention")}
+
+// inputLimits returns the power of two from which on each float input may make a tensor overflow whose infinities would be lost, or 0 if there is none.
+// The masks share one limit, and the other inputs another.
+func (m *magnitudes) inputLimits(lost map[*onnx.Value]loss) map[*onnx.Value]int {
+	var exposed, data, masks []*onnx.Value
 	for v, l := range lost {
-		if (l.classes&program.Infinite != 0 || l.classes&program.NaN != 0 && products[v.From()]) && !m.overflows(v) {
+		switch {
+		case v.IsInput && node{pass: m.pass}.reaches(v, toSelection):
+			masks = append(masks, v)
+		case v.IsInput:
+			data = append(data, v)
+		case (l.classes&program.Infinite != 0 || l.classes&program.NaN != 0 && products[v.From()]) && !m.overflows(v):
 			exposed = append(exposed, v)
 		}
 	}
 	const widest = 128
-	limit := sort.Search(widest, func(power int) bool {
-		larger := magnitudes{m.pass, m.main, math.Ldexp(1, power+1), map[*onnx.Value]float64{}, m.constants}
-		return power >= ordinaryInput && slices.ContainsFunc(exposed, larger.overflows)
-	})
-	return limit % widest
+	limits, sizes := map[*onnx.Value]int{}, map[*onnx.Value]float64{}
+	for _, inputs := range [][]*onnx.Value{data, masks} {
+		set := func(power int) {
+			for _, v := range inputs {
+				limits[v], sizes[v] = power%widest, math.Ldexp(1, power)
+			}
+		}
+		set(sort.Search(widest, func(power int) bool {
+			set(power + 1)
+			larger := magnitudes{m.pass, m.main, maps.Clone(sizes), m.constants}
+			return len(inputs) > 0 && power >= ordinaryInput && slices.ContainsFunc(exposed, larger.overflows)
+		}))
+	}
+	return limits
 }
 
 func (m *magnitudes) overflows(v *onnx.Value) bool { return math.IsNaN(m.of(v)) }
@@ -83,20 +100,22 @@ func (m *magnitudes) of(v *onnx.Value) float64 {
 		size = math.MaxUint8
 	case dt == tensor.TypeBool || v.Sparse != nil || !holdsFloats(v) && v.MayFold():
 		size = 1
-	case !holdsFloats(v) && dt != tensor.TypeUndefined:
+	case v.IsInput || !holdsFloats(v) && dt != tensor.TypeUndefined:
 		size = 1 << ordinaryInput
-	case v.IsInput:
-		size = m.input
 	case v.Producer == nil: // A loop's variable can grow with each turn.
 		size = math.NaN()
-	case v.MayFold() || keepsValues[v.From()] && v.From() != "Cast":
-		size = m.ofResult(node{v.Producer, m.pass})
-	case dt == tensor.TypeFloat16 && !m.target.ReducedPrecision: // No estimate fits so narrow a range. To ask for FP16 is to accept it.
-		size = math.NaN()
+	case dt == tensor.TypeFloat16 && !m.target.ReducedPrecision && !v.MayFold() && (!keepsValues[v.From()] || v.From() == "Cast"):
+		size = math.NaN() // No estimate fits so narrow a range. To ask for FP16 is to accept it.
 	default:
-		size = m.ofResult(node{v.Producer, m.pass})
-		if size*headroom > math.MaxFloat32 {
+		n := node{v.Producer, m.pass}
+		largest := m.largestOperand(n)
+		size = m.ofResult(n, largest)
+		// A sum with a mask is huge, and no larger than that.
+		if (products[n.Op()] || otherProducts[n.Op()] || size > 2*largest) && size*headroom > math.MaxFloat32 && !v.MayFold() {
 			size = math.NaN()
+		}
+		if op := n.Op(); op == "Cast" || op == "Identity" || op == "Transpose" {
+			m.constants[v] = m.constants[n.Operand(0)]
 		}
 	}
 	m.estimates[v] = size
@@ -116,9 +135,7 @@ var (
 	otherProducts      = onnx.Ops("Einsum com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul")
 )
 
-func (m *magnitudes) ofResult(n node) float64 {
-	of := func(i int) float64 { return m.of(n.Operand(i)) }
-	var largest float64
+func (m *magnitudes) largestOperand(n node) (largest float64) {
 	for _, v := range n.In {
 		if v != nil && (v == n.In[0] || holdsFloats(v)) {
 			largest = max(largest, m.of(v))
@@ -129,6 +146,11 @@ func (m *magnitudes) ofResult(n node) float64 {
 			largest = max(largest, m.of(v))
 		}
 	}
+	return largest
+}
+
+func (m *magnitudes) ofResult(n node, largest float64) float64 {
+	of := func(i int) float64 { return m.of(n.Operand(i)) }
 	switch op := n.Op(); {
 	case math.IsNaN(largest):
 	case (normalizations[op] || skipNormalizations[op] || op == "ReduceL2") && largest*largest*headroom > math.MaxFloat32:
@@ -177,11 +199,11 @@ func (m *magnitudes) gain(n node) float64 {
 		terms = n.dim(1, -1)
 	}
 	count, rms := float64(max(terms, 1)), m.of(n.Operand(1))
-	weights := func(i int) moments { return m.constants[n.Operand(i).Through("Cast", "Identity", "Transpose")] }
-	if weights(0).hasMasks || weights(1).hasMasks {
+	weights := m.constants[n.Operand(1)]
+	if weights.hasMasks || m.constants[n.Operand(0)].hasMasks {
 		return math.NaN()
 	}
-	return math.Abs(float64(n.AttrFloat("alpha", 1))) * max(rms*math.Sqrt(count), weights(1).mean*count)
+	return math.Abs(float64(n.AttrFloat("alpha", 1))) * max(rms*math.Sqrt(count), weights.mean*count)
 }
 
 // momentsOf reads a constant once, a piece at a time. The parser reports one that cannot be read.

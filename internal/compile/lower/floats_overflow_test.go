@@ -82,6 +82,32 @@ func TestANaNThatASearchWouldPassOverFailsTheRun(t *testing.T) {
 	})
 }
 
+func TestMasksAreNoOverflow(t *testing.T) {
+	start := func() *onnxtest.Graph {
+		return onnxtest.New().Input("x", tensor.TypeFloat32, 2, 2).Input("mask", tensor.TypeFloat32, 2, 2).Input("keep", tensor.TypeBool, 2, 2).
+			Init("far", tensor.Of([]float32{-1e30})).Node("Cast", "keep", "kept", attr("to", int64(tensor.TypeFloat32))).Output("y", tensor.TypeFloat32, 2, 2)
+	}
+	const scores, rest = "MatMul x w q; MatMul q q s;", "; Add s m t; Softmax t p; Add p q a" + layerAndRelu
+	assertUntouched(t, addNodes(start(), scores+"Where keep zero far m"+rest), line8)
+
+	checks, err := lower.FloatChecks(addNodes(start(), scores+"Mul mask kept m"+rest).Model(), line8)
+	require.NoError(t, err)
+	require.Len(t, checks, 2)
+	assert.Positive(t, checks[0].Limit)
+	assert.Zero(t, checks[1].Limit, "a mask may hold the least float")
+}
+
+func TestWhatCannotOverflowPassesTheChecks(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", tensor.Of([]float32{60, -1}, 1, 2), 0)
+		s.feed("temperature", tensor.Of([]float32{0.7}))
+		addNodes(s.Graph, pick(s, "Less x zero c; Where c masked x m; Div m temperature a", "Exp x e; ReduceSum e d; Div e d a")+"; ArgMax a y")
+		s.result(tensor.TypeInt64, "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		require.False(s.t, s.failsACheck(s.run(lower.Guard(m, line8).Model)))
+	})
+}
+
 // Either the graph keeps a NaN, or no input below the limit overflows.
 func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
 	layers := []string{"MatMul $ v", "MatMul $ w", "Mul $ $", "Add $ $", "Mul $ factor", "Div $ epsilon", "Pow $ three", "Tanh $", "Abs $"}
