@@ -22,12 +22,7 @@ func ForParser(m *onnx.Model, t Target) *onnx.Model {
 			respelt[n] = []*onnx.NodeProto{respell(n, opset)}
 		}
 	}
-	m = g.Replace(respelt)
-	m.OpsetImport = slices.DeleteFunc(slices.Clone(m.OpsetImport), func(o *onnx.OperatorSetIdProto) bool {
-		return o.GetDomain() == "" || o.GetDomain() == "ai.onnx"
-	})
-	m.OpsetImport = slices.Insert(m.OpsetImport, 0, &onnx.OperatorSetIdProto{Domain: new(""), Version: &opset})
-	return m
+	return atOpset(g.Replace(respelt), opset)
 }
 
 var (

@@ -43,13 +43,14 @@ type Result struct {
 }
 
 // Model rewrites a checked model into a form that the target computes exactly, and finds the checks of its float inputs.
-// It does not change m, whose weights the result shares. What the rewrites leave unused is dropped.
-func Model(m *onnx.Model, t Target) (Result, error) {
+// It does not change the original, whose weights the result shares. What the rewrites leave unused is dropped.
+func Model(original *onnx.Model, t Target) (Result, error) {
 	counts := map[string]int{}
-	m, err := inline(m, t, counts)
+	m, err := inline(original, t, counts)
 	if err != nil {
 		return Result{}, fmt.Errorf("inlining the model's functions: %w", err)
 	}
+	m = withWhere(m, t)
 	g, first, beforeIntegers := m.Index(), newPass(t), map[string]bool{}
 	checks := first.checkFloatInputs(g)
 	if replacements := first.checkResults(g); len(replacements) > 0 {
@@ -69,6 +70,8 @@ func Model(m *onnx.Model, t Target) (Result, error) {
 		countRespelt(g, t, counts)
 		if round > 0 {
 			m = g.Pruned()
+		} else if len(counts) == 0 {
+			m = original
 		}
 		return Result{m, counts, checks}, nil
 	}
