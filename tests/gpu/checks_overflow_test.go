@@ -1,6 +1,7 @@
 package gpu_test
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -50,7 +51,8 @@ func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
 			s := partitionOpen(t, g, path, "fallback=0")
 			assert.Equal(t, []float64{0, 0, float64(gain) / 2, 0}, harness.Floats(t, harness.Must(s.Run(t.Context(), ordinary))(t)["y"]), dt)
 			y := harness.Floats(t, harness.Must(s.Run(t.Context(), large))(t)["y"])
-			assert.True(t, math.IsNaN(y[0]) && y[1] == 0 && math.IsNaN(y[2]) && y[3] == 0, "%s: %v", dt, y)
+			// The second answer is the exact one, which float16 gives if the first layer's result stays in float32.
+			assert.Contains(t, []string{"[NaN 0 NaN 0]", "[0 0 +Inf 0]"}, fmt.Sprint(y), dt)
 		})
 
 		g, _, _ = overflowing(t, dt, gain)
