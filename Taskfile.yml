@@ -315,14 +315,14 @@ tasks:
   kernels:
     desc: Rebuild the PTX in capi/ptx
     deps: [nvrtc]
-    cmd: python3 capi/build_kernels.py {{q .NVRTC_DIR}} capi/ptx/vision.ptx
+    cmd: python3 capi/build_kernels.py {{q .NVRTC_DIR}} capi/ptx
 
   kernels:check:
     desc: Check that capi/ptx is, byte for byte, what its source builds
     deps: [nvrtc]
     cmd: |
-      python3 capi/build_kernels.py {{q .NVRTC_DIR}} .tools/vision.ptx
-      cmp capi/ptx/vision.ptx .tools/vision.ptx || { echo "capi/ptx is out of date: run the task kernels" >&2; exit 1; }
+      python3 capi/build_kernels.py {{q .NVRTC_DIR}} .tools/ptx
+      diff -rq capi/ptx .tools/ptx || { echo "capi/ptx is out of date: run the task kernels" >&2; exit 1; }
       echo "capi/ptx matches its source"
 
   libs:

@@ -1,4 +1,4 @@
-"""Compiles src/vision.cu to PTX: build_kernels.py NVRTC_PACKAGE_DIR OUT.ptx.
+"""Compiles each src/NAME.cu to NAME.ptx: build_kernels.py NVRTC_PACKAGE_DIR OUT_DIR.
 
 With the NVRTC that Taskfile.yml pins, the output is the same byte for byte.
 """
@@ -23,14 +23,10 @@ def read(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
-def main(package: Path, out: Path) -> None:
-    libraries = package / "nvidia" / "cuda_nvrtc" / "lib"
-    ctypes.CDLL(str(next(libraries.glob("libnvrtc-builtins.so.*"))))
-    nvrtc = ctypes.CDLL(str(next(libraries.glob("libnvrtc.so.*"))))
-    source = Path(__file__).with_name("src") / "vision.cu"
+def build(nvrtc: ctypes.CDLL, source: Path, out: Path) -> None:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), source.read_bytes(), b"vision.cu", 0, None, None
+        ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None
     )
     options = (ctypes.c_char_p * len(OPTIONS))(*(o.encode() for o in OPTIONS))
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -40,8 +36,17 @@ def main(package: Path, out: Path) -> None:
     # The banner before the version names the compiler's build, which differs between hosts.
     body = read(nvrtc, program, "PTX").partition("\n.version ")[2].partition("\n")[2]
     out.write_text(
-        f"// Code generated from src/vision.cu by the task kernels. DO NOT EDIT.\n\n.version {PTX_VERSION}\n{body}"
+        f"// Code generated from src/{source.name} by the task kernels. DO NOT EDIT.\n\n.version {PTX_VERSION}\n{body}"
     )
+
+
+def main(package: Path, out: Path) -> None:
+    libraries = package / "nvidia" / "cuda_nvrtc" / "lib"
+    ctypes.CDLL(str(next(libraries.glob("libnvrtc-builtins.so.*"))))
+    nvrtc = ctypes.CDLL(str(next(libraries.glob("libnvrtc.so.*"))))
+    out.mkdir(exist_ok=True)
+    for source in Path(__file__).with_name("src").glob("*.cu"):
+        build(nvrtc, source, out / f"{source.stem}.ptx")
 
 
 if __name__ == "__main__":

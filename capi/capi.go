@@ -6,7 +6,7 @@
 // has 2,000 callbacks and never frees them, so objects are told apart by a handle. An inference is
 // a list of steps that the shim runs in one trip, and that is rebuilt only when something changes.
 //
-// The kernels are in src/vision.cu. The task "kernels" compiles them with a pinned NVRTC to PTX 7.0
+// The kernels are in src/*.cu. The task "kernels" compiles them with a pinned NVRTC to PTX 7.0
 // for compute capability 3.5, which every driver from CUDA 11.0 on loads, and "kernels:check"
 // compares the result. Each has a twin in Go that tests hold it to.
 package capi

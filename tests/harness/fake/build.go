@@ -95,6 +95,7 @@ func buildAll() (Dirs, error) {
 		return Dirs{}, err
 	}
 	files["c/cudart/vision.cu"] = []byte(capi.VisionSource())
+	files["c/cudart/floats.cu"] = []byte(capi.FloatsSource())
 	groups := append([][]library{{
 		{file: "cuda/" + cudaFile("cudart"), sources: "c/cudart/*.c", args: []string{"-ffp-contract=off"}},
 		{file: "cuda/" + cudaFile("nvjpeg"), sources: "c/nvjpeg/*.c"},
