@@ -140,7 +140,6 @@ func TestSliceOfANegativeSizeDoesNotAbort(t *testing.T) {
 	}
 }
 
-// ONNX Runtime looks at the cancellation flag between nodes, and this loop's body has none.
 func TestLastInputsWithEmptyNamesDoNotCrash(t *testing.T) {
 	s := open(t, onnxtest.New().Opset("", 20).Input("x", f32, 1, 2, 1).Node("DFT", "x _ _", "y").Output("y", f32, 1, 2, 2).Model())
 	assert.InDeltaSlice(t, []float32{4, 0, 2, 0}, run[float32](t, s, tensor.Map{"x": tensor.Of([]float32{3, 1}, 1, 2, 1)}), 1e-6)
@@ -154,6 +153,7 @@ func TestADilatedCol2ImOfOneAxisIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, "gets its dilations wrong")
 }
 
+// ONNX Runtime looks at the cancellation flag between nodes, and this loop's body has none.
 func TestCancelStopsAnEmptyLoop(t *testing.T) {
 	body := onnxtest.New().Input("i", i64).Input("go", tensor.TypeBool).Input("a", f32).
 		Node("Identity", "go", "again").Node("Identity", "a", "b").Output("again", tensor.TypeBool).Output("b", f32)

@@ -198,11 +198,12 @@ func (n node) filters() program.FloatClass {
 
 // limitsExponent reports whether the model keeps the operand of an Exp from making it overflow.
 func (n node) limitsExponent() bool {
+	const most = 44 // Its Exp is below 2^64, from which on [node.checkResult] counts a result as infinite.
 	x := n.Operand(0)
 	before := node{x.Producer, n.pass}
 	switch x.From() {
 	case "Clip", "Min":
-		return before.clipped(0)&program.PlusInf != 0 && !before.holds(len(before.In)-1, func(x float64) bool { return x > 44 }) && before.AttrFloat("max", 0) <= 44
+		return before.clipped(0)&program.PlusInf != 0 && !before.holds(len(before.In)-1, func(x float64) bool { return x > most }) && before.AttrFloat("max", 0) <= most
 	case "Neg":
 		return n.signOf(before.Operand(0)) != anySign
 	}

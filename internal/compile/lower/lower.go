@@ -50,7 +50,7 @@ func Model(original *onnx.Model, t Target) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("inlining the model's functions: %w", err)
 	}
-	m = withWhere(m, t)
+	m = raiseToOpset9(m, t)
 	g, first, beforeIntegers := m.Index(), newPass(t), map[string]bool{}
 	checks := first.checkFloatInputs(g)
 	if replacements := first.checkResults(g); len(replacements) > 0 {

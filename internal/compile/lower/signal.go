@@ -3,7 +3,6 @@ package lower
 import (
 	"math"
 
-	"github.com/puretrt/puretrt/abi"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
 )
@@ -12,9 +11,6 @@ import (
 var signalRewrites = []rewrite{
 	{"STFT", onnx.Ops("STFT"), Target.lacksSTFT, expandSTFT},
 }
-
-// lacksSTFT is true of the parsers before 10.5.
-func (t Target) lacksSTFT() bool { return t.hasOlderParser() || t.before(abi.Line10, 5) }
 
 // longestFrame bounds the basis of an STFT, which grows with its square.
 const longestFrame = 4096

@@ -88,6 +88,9 @@ func (t Target) runs(op string) bool {
 // hasSuppression reports whether the target has an NMS layer.
 func (t Target) hasSuppression() bool { return t.Version.Line != abi.LineRTX }
 
+// lacksSTFT is true of the parsers before 10.5.
+func (t Target) lacksSTFT() bool { return t.hasOlderParser() || t.before(abi.Line10, 5) }
+
 // from107 is true of release 10.7 and all that followed it, RTX among them.
 func (t Target) from107() bool { return !t.hasOlderParser() && !t.before(abi.Line10, 7) }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/puretrt/puretrt/tensor"
 )
 
-// withWhere moves a model from opset 7 or 8 to 9, which brought the Where and IsNaN that rewrites and checks are made of.
+// raiseToOpset9 moves a model from opset 7 or 8 to 9, which brought the Where and IsNaN that rewrites and checks are made of.
 // It returns m itself if that has another opset, or a node that opset 9 cannot spell.
-func withWhere(m *onnx.Model, t Target) *onnx.Model {
+func raiseToOpset9(m *onnx.Model, t Target) *onnx.Model {
 	if opset := m.Opset(""); opset != 7 && opset != 8 || m.HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "Scan" || n.AttrInt("spatial", 1) == 0 }) {
 		return m
 	}
