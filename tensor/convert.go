@@ -35,25 +35,25 @@ func Convert(dst, src Tensor) error {
 	}
 	switch src.dtype {
 	case TypeFloat32:
-		return fromFloats(dst, view[float32](src.data), 0)
+		return store(dst, view[float32](src.data), 0)
 	case TypeFloat64:
-		return fromFloats(dst, view[float64](src.data), 0)
+		return store(dst, view[float64](src.data), 0)
 	case TypeInt8:
-		return fromInts(dst, view[int8](src.data))
+		return store(dst, view[int8](src.data), 0)
 	case TypeInt16:
-		return fromInts(dst, view[int16](src.data))
+		return store(dst, view[int16](src.data), 0)
 	case TypeInt32:
-		return fromInts(dst, view[int32](src.data))
+		return store(dst, view[int32](src.data), 0)
 	case TypeInt64:
-		return fromInts(dst, view[int64](src.data))
+		return store(dst, view[int64](src.data), 0)
 	case TypeUint8:
-		return fromInts(dst, src.data)
+		return store(dst, src.data, 0)
 	case TypeUint16:
-		return fromInts(dst, view[uint16](src.data))
+		return store(dst, view[uint16](src.data), 0)
 	case TypeUint32:
-		return fromInts(dst, view[uint32](src.data))
+		return store(dst, view[uint32](src.data), 0)
 	case TypeUint64:
-		return fromInts(dst, view[uint64](src.data))
+		return store(dst, view[uint64](src.data), 0)
 	}
 	return viaFloat32(dst, src)
 }
@@ -62,7 +62,8 @@ type (
 	integer interface {
 		int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64
 	}
-	float interface{ float32 | float64 }
+	float  interface{ float32 | float64 }
+	number interface{ integer | float }
 )
 
 func isElement(dt DataType) bool {
@@ -79,7 +80,7 @@ func viaFloat32(dst, src Tensor) error {
 	for at, n := 0, int(src.shape.Len()); at < n; at += len(buf) {
 		part := buf[:min(len(buf), n-at)]
 		widen(part, src, at)
-		if err := fromFloats(dst, part, at); err != nil {
+		if err := store(dst, part, at); err != nil {
 			return err
 		}
 	}
@@ -108,8 +109,8 @@ func widen(dst []float32, src Tensor, at int) {
 	}
 }
 
-// fromFloats writes src to dst, starting at element at.
-func fromFloats[S float](dst Tensor, src []S, at int) error {
+// store writes src to dst, starting at element at.
+func store[S number](dst Tensor, src []S, at int) error {
 	switch dst.dtype {
 	case TypeFloat32:
 		cast(view[float32](dst.data)[at:], src)
@@ -130,10 +131,13 @@ func fromFloats[S float](dst Tensor, src []S, at int) error {
 	case TypeBFloat16:
 		out := view[BFloat16](dst.data)[at:][:len(src)]
 		for i, v := range src {
-			out[i] = NewBFloat16(roundToOdd(v))
+			out[i] = NewBFloat16(roundToOdd(float64(v)))
 		}
 	case TypeBool:
-		nonZero(view[bool](dst.data)[at:], src)
+		out := view[bool](dst.data)[at:][:len(src)]
+		for i, v := range src {
+			out[i] = v != 0
+		}
 	case TypeInt8:
 		return truncate[int8](dst, src, at, -1<<7, 1<<7)
 	case TypeInt16:
@@ -154,59 +158,14 @@ func fromFloats[S float](dst Tensor, src []S, at int) error {
 	return nil
 }
 
-func fromInts[S integer](dst Tensor, src []S) error {
-	switch dst.dtype {
-	case TypeFloat32:
-		cast(view[float32](dst.data), src)
-	case TypeFloat64:
-		cast(view[float64](dst.data), src)
-	case TypeFloat16:
-		out := view[Float16](dst.data)
-		for i, v := range src {
-			out[i] = NewFloat16(float32(v))
-		}
-	case TypeBFloat16:
-		out := view[BFloat16](dst.data)
-		for i, v := range src {
-			out[i] = NewBFloat16(roundToOdd(float64(v)))
-		}
-	case TypeBool:
-		nonZero(view[bool](dst.data), src)
-	case TypeInt8:
-		return narrow(view[int8](dst.data), src)
-	case TypeInt16:
-		return narrow(view[int16](dst.data), src)
-	case TypeInt32:
-		return narrow(view[int32](dst.data), src)
-	case TypeInt64:
-		return narrow(view[int64](dst.data), src)
-	case TypeUint8:
-		return narrow(dst.data, src)
-	case TypeUint16:
-		return narrow(view[uint16](dst.data), src)
-	case TypeUint32:
-		return narrow(view[uint32](dst.data), src)
-	case TypeUint64:
-		return narrow(view[uint64](dst.data), src)
-	}
-	return nil
-}
-
-func cast[D float, S integer | float](dst []D, src []S) {
+func cast[D float, S number](dst []D, src []S) {
 	dst = dst[:len(src)]
 	for i, v := range src {
 		dst[i] = D(v)
 	}
 }
 
-func nonZero[S integer | float](dst []bool, src []S) {
-	dst = dst[:len(src)]
-	for i, v := range src {
-		dst[i] = v != 0
-	}
-}
-
-func narrow[D, S integer](dst []D, src []S) error {
+func narrow[D integer, S number](dst []D, src []S) error {
 	dst = dst[:len(src)]
 	for i, v := range src {
 		d := D(v)
@@ -219,8 +178,11 @@ func narrow[D, S integer](dst []D, src []S) error {
 }
 
 // truncate accepts whole parts from lo up to, but not including, hi.
-func truncate[D integer, S float](dst Tensor, src []S, at int, lo, hi float64) error {
+func truncate[D integer, S number](dst Tensor, src []S, at int, lo, hi float64) error {
 	out := view[D](dst.data)[at:][:len(src)]
+	if S(1)/2 == 0 { // S is an integer, which a float64 may not hold
+		return narrow(out, src)
+	}
 	for i, v := range src {
 		f := math.Trunc(float64(v))
 		if math.IsNaN(f) || f < lo || f >= hi {
@@ -231,13 +193,13 @@ func truncate[D integer, S float](dst Tensor, src []S, at int, lo, hi float64) e
 	return nil
 }
 
-func rangeError[S integer | float](index int, value S, dt DataType) error {
+func rangeError[S number](index int, value S, dt DataType) error {
 	return fmt.Errorf("element %d is %v, which does not fit %s", index, value, dt)
 }
 
 // roundToOdd narrows v so that a second rounding, to a half, gives the same
 // result as rounding v directly. Nearest-even twice can be one step off.
-func roundToOdd[S float](v S) float32 {
+func roundToOdd[S number](v S) float32 {
 	f := float32(v)
 	if S(f) == v {
 		return f
