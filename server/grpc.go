@@ -121,11 +121,11 @@ type service struct {
 }
 
 func (g *service) ServerLive(context.Context, *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
-	return &inference.ServerLiveResponse{Live: g.s.Err() == nil}, nil
+	return &inference.ServerLiveResponse{Live: g.s.live()}, nil
 }
 
 func (g *service) ServerReady(context.Context, *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
-	return &inference.ServerReadyResponse{Ready: g.s.ready() == nil}, nil
+	return &inference.ServerReadyResponse{Ready: g.s.ready()}, nil
 }
 
 func (g *service) ModelReady(_ context.Context, r *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {

@@ -38,10 +38,10 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	// The health checks need no token, so they do not say what is wrong.
-	for name, problem := range map[string]func() error{"live": s.Err, "ready": s.ready} {
+	for name, holds := range map[string]func() bool{"live": s.live, "ready": s.ready} {
 		mux.HandleFunc("GET /v2/health/"+name, func(w http.ResponseWriter, _ *http.Request) {
 			status := http.StatusOK
-			if problem() != nil {
+			if !holds() {
 				status = http.StatusServiceUnavailable
 			}
 			writeJSON(w, status, map[string]bool{name: status == http.StatusOK})

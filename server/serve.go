@@ -106,22 +106,17 @@ func (s *Server) newHTTPServer(handler http.Handler) *http.Server {
 // admit checks a gRPC call's token and sets its timeout. It runs before the message is
 // read, so that an unauthorized one is never buffered and a slow upload times out.
 func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
-	timeout := s.options.Timeout
+	timeout, needsToken := s.options.Timeout, true
 	switch info.FullMethodName {
 	case inference.GRPCInferenceService_ServerLive_FullMethodName, inference.GRPCInferenceService_ServerReady_FullMethodName:
-		return withTimeout(ctx, timeout), nil
+		needsToken = false
 	case inference.GRPCInferenceService_RepositoryModelLoad_FullMethodName, inference.GRPCInferenceService_RepositoryModelUnload_FullMethodName:
 		timeout += s.options.BuildTimeout
 	}
-	if err := s.authorize(info.Header["authorization"]); err != nil {
+	if err := s.authorize(info.Header["authorization"]); needsToken && err != nil {
 		return ctx, grpcError(err)
 	}
-	return withTimeout(ctx, timeout), nil
-}
-
-// withTimeout adds a timeout to a stream's context. It needs no cancel: gRPC cancels the parent when the stream ends.
-func withTimeout(ctx context.Context, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(ctx, d)
-	_ = cancel
-	return ctx
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	_ = cancel // gRPC cancels the parent when the stream ends.
+	return ctx, nil
 }

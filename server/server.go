@@ -122,35 +122,27 @@ func (s *Server) recordFatal(err error) {
 	}
 }
 
-// ready returns nil if the server should get traffic, and otherwise why not. By default it stays ready when one model fails, since others may serve.
-func (s *Server) ready() error {
-	if err := s.Err(); err != nil {
-		return err
-	}
-	if s.draining.Load() {
-		return errStopping
+// ready reports whether the server should get traffic. By default it stays ready when one model fails, since others may serve.
+func (s *Server) ready() bool {
+	if !s.live() || s.draining.Load() {
+		return false
 	}
 	select {
 	case <-s.started:
 	default:
-		return refuse(unavailable, "the models are loading")
+		return false
 	}
 	if len(s.versions()) == 0 && slices.ContainsFunc(s.all(), func(m *model) bool { return m.state.Load().err != nil }) {
-		return refuse(unavailable, "no model could be loaded")
+		return false
 	}
-	if !s.options.StrictReadiness {
-		return nil
-	}
-	for _, m := range s.all() {
-		if st := m.state.Load(); st.loading || st.err != nil {
-			// A version that is only being replaced still serves.
-			if _, err := s.find(m.name, st.pending); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return !s.options.StrictReadiness || !slices.ContainsFunc(s.all(), func(m *model) bool {
+		st := m.state.Load()
+		// A version that is only being replaced still serves.
+		return (st.loading || st.err != nil) && st.find(st.pending) == nil
+	})
 }
+
+func (s *Server) live() bool { return s.Err() == nil }
 
 func (s *Server) modelReady(name, number string) error {
 	if _, err := s.find(name, number); err != nil {

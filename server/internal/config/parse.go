@@ -99,9 +99,8 @@ func (m *Model) Versions(available []int64) []int64 {
 
 // Plain returns a message as maps and slices for encoding/json. Unlike protojson, and as
 // Triton's clients expect, it leaves 64-bit integers as numbers.
-func Plain(m proto.Message) map[string]any { return plain(m.ProtoReflect()) }
-
-func plain(m protoreflect.Message) map[string]any {
+func Plain(message proto.Message) map[string]any {
+	m := message.ProtoReflect()
 	object, fields := map[string]any{}, m.Descriptor().Fields()
 	for i := range fields.Len() {
 		switch f := fields.Get(i); {
@@ -129,7 +128,7 @@ func plain(m protoreflect.Message) map[string]any {
 
 func plainValue(f protoreflect.FieldDescriptor, v protoreflect.Value) any {
 	if f.Message() != nil {
-		return plain(v.Message())
+		return Plain(v.Message().Interface())
 	}
 	if f.Enum() != nil {
 		if named := f.Enum().Values().ByNumber(v.Enum()); named != nil {
