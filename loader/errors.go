@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -49,11 +50,7 @@ func (e *NotFoundError) Unwrap() []error { return e.Causes }
 // The causes tell why files that were found are of no use; nil ones are dropped.
 func (s Search) Err(what string, causes ...error) error {
 	e := &NotFoundError{What: cmp.Or(what, s.Component.String()), Tried: s.Tried, Cure: cures[s.Component]}
-	for _, cause := range causes {
-		if cause != nil {
-			e.Causes = append(e.Causes, cause)
-		}
-	}
+	e.Causes = slices.DeleteFunc(slices.Clone(causes), func(cause error) bool { return cause == nil })
 	// Installing something would not help a program that cannot load it.
 	if err := available(); err != nil {
 		e.Cure = err.Error()

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -16,10 +17,7 @@ var images = map[[sha256.Size]byte]*Library{}
 // On Windows, and where a host forbids that, it loads a copy in [CacheDir] whose content it has checked.
 // Equal images give the same Library.
 func OpenImage(name string, image []byte) (*Library, error) {
-	if err := available(); err != nil {
-		return nil, fmt.Errorf("open %s: %w", name, err)
-	}
-	if err := checkImage(bytes.NewReader(image), int64(len(image))); err != nil {
+	if err := cmp.Or(available(), checkImage(bytes.NewReader(image), int64(len(image)))); err != nil {
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
 	mu.Lock()

@@ -112,14 +112,13 @@ func (d *download) watch(cmd *exec.Cmd, tmp, logPath string) error {
 	}
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
-	tick := time.NewTicker(200 * time.Millisecond)
-	defer tick.Stop()
+	tick := time.Tick(200 * time.Millisecond)
 	var most int64
 	for {
 		select {
 		case err := <-exited:
 			return err
-		case <-tick.C:
+		case <-tick:
 			if _, size := largestWheel(tmp); size > most {
 				most = size
 				var total int64
