@@ -118,7 +118,7 @@ func (f *compareFlags) run(cmd *cobra.Command, model string) error {
 			}
 		}
 	}
-	inputs, sources, err := f.gather(model, about.Model.Inputs, opts)
+	inputs, sources, err := f.gather(model, about.Model.Inputs)
 	if err != nil {
 		return err
 	}
@@ -145,12 +145,12 @@ func wrongOutputs(all []compare.Difference) error {
 }
 
 // gather reads the inputs that have files, and generates the others.
-func (f *compareFlags) gather(model string, infos []tensor.Info, opts *session.Options) (tensor.Map, []comparedInput, error) {
+func (f *compareFlags) gather(model string, infos []tensor.Info) (tensor.Map, []comparedInput, error) {
 	inputs, err := f.inputs.read(infos)
 	if err != nil {
 		return nil, nil, err
 	}
-	profiles, err := session.Profiles(model, opts)
+	profiles, err := session.Profiles(model, &f.session.opts)
 	if err != nil {
 		return nil, nil, err
 	}

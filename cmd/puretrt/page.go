@@ -35,13 +35,11 @@ type page struct{ text bytes.Buffer }
 
 // row adds a line of cells.
 func (p *page) row(cells ...any) {
+	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if i > 0 {
-			p.text.WriteByte('\t')
-		}
-		p.text.WriteString(escape(fmt.Sprint(cell)))
+		texts[i] = escape(fmt.Sprint(cell))
 	}
-	p.text.WriteByte('\n')
+	p.text.WriteString(strings.Join(texts, "\t") + "\n")
 }
 
 // linef adds a line outside the columns.

@@ -244,9 +244,6 @@ func (o *Options) check(profiles *profileReader) {
 
 // completeProfiles fills each missing bound of a profile from the others.
 func (o *Options) completeProfiles() {
-	if o.shapes == nil {
-		o.shapes = shapes{}
-	}
 	// The bounds that stand in for a missing minimum, optimum and maximum, in order of preference.
 	sources := [3][2]int{{1, 2}, {2, 0}, {1, 0}}
 	for k, given := range o.profiles {
