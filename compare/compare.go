@@ -7,6 +7,7 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,13 +71,11 @@ type Report struct {
 // Results that differ are no error: see [Report.OK]. If only the search of
 // [Options.Locate] fails, the report on the outputs comes with the error.
 func Run(ctx context.Context, path string, inputs tensor.Map, opts *Options) (*Report, error) {
-	c := comparison{inputs: inputs, tolerance: DefaultTolerance()}
+	c := comparison{inputs: inputs}
 	if opts != nil {
 		c.Options = *opts
 	}
-	if c.Tolerance != nil {
-		c.tolerance = *c.Tolerance
-	}
+	c.tolerance = *cmp.Or(c.Tolerance, new(DefaultTolerance()))
 	if t := c.tolerance; !within(t.Absolute, math.MaxFloat64) || !within(t.Relative, math.MaxFloat64) || !within(t.Cosine, 1) {
 		return nil, fmt.Errorf("the tolerance is %+v: each part must be finite and not negative, and the cosine at most 1", t)
 	}

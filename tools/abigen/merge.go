@@ -135,10 +135,7 @@ func sortedKeys[A, B any](a map[string]A, b map[string]B) []string {
 // releases, whose "since" versions and variants would be wrong.
 func (t *table) checkKeepsReleases(path string) error {
 	old, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for line := range strings.Lines(string(old)) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -204,7 +202,7 @@ func parseEntry(text string) (entry, error) {
 	m := methodText.FindStringSubmatch(text)
 	switch {
 	case m == nil:
-		return entry{}, errors.New("cannot read the vtable entry " + strconv.Quote(text))
+		return entry{}, fmt.Errorf("cannot read the vtable entry %q", text)
 	case !strings.HasPrefix(m[2], "~"):
 		return entry{name: m[2], params: m[3], result: strings.TrimSpace(m[1]), constant: m[4] != ""}, nil
 	case strings.Contains(text, "[complete]"):
