@@ -5,21 +5,27 @@ import (
 	"fmt"
 )
 
-type functionKey struct{ domain, name, overload string }
+// CalleeFinder returns a look-up of the model's own function that a node calls. It gives nil for any other node.
+func (m *Model) CalleeFinder() func(*NodeProto) *FunctionProto {
+	type key struct{ domain, name, overload string }
+	byKey := map[key]*FunctionProto{}
+	for _, f := range m.GetFunctions() {
+		byKey[key{f.GetDomain(), f.GetName(), f.GetOverload()}] = f
+	}
+	return func(n *NodeProto) *FunctionProto { return byKey[key{n.GetDomain(), n.GetOpType(), n.GetOverload()}] }
+}
 
 // expansion is what a call comes to when it is inlined, as parsers do.
 type expansion struct{ height, nodes int }
 
 // functions are a model's own operators.
 type functions struct {
-	bodies map[functionKey]*GraphProto
-	known  map[functionKey]expansion
+	callee func(*NodeProto) *FunctionProto
+	known  map[*FunctionProto]expansion
 }
 
 // checkFunctions checks each body like a graph, and that calls come to an end.
 func (m *Model) checkFunctions() error {
-	fs := functions{map[functionKey]*GraphProto{}, map[functionKey]expansion{}}
-	var keys []functionKey
 	for _, f := range m.Functions {
 		g := &GraphProto{Node: f.GetNode()}
 		for _, name := range f.GetInput() {
@@ -31,40 +37,39 @@ func (m *Model) checkFunctions() error {
 		if err := (&scope{opset: cmp.Or(opset(f.GetOpsetImport(), ""), m.Opset(""))}).check(g); err != nil {
 			return fmt.Errorf("function %q: %w", f.GetName(), err)
 		}
-		k := functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}
-		fs.bodies[k], keys = g, append(keys, k)
 	}
-	for _, k := range keys {
-		if fs.call(k, 0).height > MaxNesting {
-			return fmt.Errorf("function %q is recursive, or its calls nest more than %d deep", k.name, MaxNesting)
+	fs := functions{m.CalleeFinder(), map[*FunctionProto]expansion{}}
+	for _, f := range m.Functions {
+		if fs.call(f, 0).height > MaxNesting {
+			return fmt.Errorf("function %q is recursive, or its calls nest more than %d deep", f.GetName(), MaxNesting)
 		}
 	}
-	if keys != nil && fs.expand(m.Graph, 0).nodes > MaxMessages {
+	if len(m.Functions) > 0 && fs.expand(m.Graph, 0).nodes > MaxMessages {
 		return fmt.Errorf("its functions expand to more than %d nodes, which is the limit", MaxMessages)
 	}
 	return nil
 }
 
-func (fs functions) call(k functionKey, depth int) expansion {
-	if e, done := fs.known[k]; done {
+func (fs functions) call(f *FunctionProto, depth int) expansion {
+	if e, done := fs.known[f]; done {
 		return e
 	}
 	switch {
-	case fs.bodies[k] == nil:
+	case f == nil:
 		return expansion{nodes: 1}
 	case depth > MaxNesting:
 		return expansion{height: depth}
 	}
-	fs.known[k] = expansion{height: MaxNesting + 1} // what a call back to k finds
-	e := fs.expand(fs.bodies[k], depth+1)
+	fs.known[f] = expansion{height: MaxNesting + 1} // what a call back to f finds
+	e := fs.expand(&GraphProto{Node: f.Node}, depth+1)
 	e.height++
-	fs.known[k] = e
+	fs.known[f] = e
 	return e
 }
 
 func (fs functions) expand(g *GraphProto, depth int) (e expansion) {
 	for n := range g.AllNodes() {
-		callee := fs.call(functionKey{n.GetDomain(), n.GetOpType(), n.GetOverload()}, depth)
+		callee := fs.call(fs.callee(n), depth)
 		e = expansion{max(e.height, callee.height), min(e.nodes+callee.nodes, MaxMessages+1)}
 	}
 	return e

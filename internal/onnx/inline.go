@@ -17,7 +17,7 @@ const (
 // inliner replaces calls with the bodies of their functions.
 type inliner struct {
 	*Names
-	functions   map[functionKey]*FunctionProto
+	callee      func(*NodeProto) *FunctionProto
 	keep        []string
 	calls, made int
 	kept        bool // some call was left as it is
@@ -30,9 +30,8 @@ func (m *Model) InlineFunctions(names *Names, keep ...string) (int, error) {
 	if len(m.Functions) == 0 {
 		return 0, nil
 	}
-	in := &inliner{Names: names, functions: map[functionKey]*FunctionProto{}, keep: keep}
+	in := &inliner{Names: names, callee: m.CalleeFinder(), keep: keep}
 	for _, f := range m.Functions {
-		in.functions[functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}] = f
 		for _, o := range f.GetOpsetImport() {
 			if m.Opset(o.GetDomain()) == 0 {
 				m.SetOpset(o.GetDomain(), o.GetVersion())
@@ -52,7 +51,7 @@ func (m *Model) InlineFunctions(names *Names, keep ...string) (int, error) {
 func (in *inliner) expand(g *GraphProto, depth int) error {
 	var nodes []*NodeProto
 	for _, n := range g.GetNode() {
-		f := in.functions[functionKey{n.GetDomain(), n.GetOpType(), n.GetOverload()}]
+		f := in.callee(n)
 		if f == nil || slices.Contains(in.keep, f.GetName()) {
 			in.kept = in.kept || f != nil
 			for _, b := range n.Subgraphs() {
@@ -86,10 +85,7 @@ func (in *inliner) instantiate(f *FunctionProto, call *NodeProto) *GraphProto {
 	}
 	names := map[string]string{"": ""}
 	for i, formal := range f.GetInput() {
-		names[formal] = ""
-		if i < len(call.Input) {
-			names[formal] = call.Input[i]
-		}
+		names[formal] = at(call.Input, i, "")
 	}
 	var copies []*NodeProto
 	for i, actual := range call.Output[:min(len(call.Output), len(f.Output))] {

@@ -16,10 +16,8 @@ type graph struct {
 	work            []*node // those that need a part: not dead, and not merely copied
 	inputs, outputs []*value
 	byProto         map[*onnx.NodeProto]*node
-	functions       map[functionKey]*onnx.FunctionProto
+	callee          func(*onnx.NodeProto) *onnx.FunctionProto
 }
-
-type functionKey struct{ domain, name, overload string }
 
 // node is a node of the main graph together with its bodies, which always run where it does.
 type node struct {
@@ -86,10 +84,7 @@ func newGraph(model *onnx.Model, excludeOps []string) (*graph, error) {
 	if err := model.GetGraph().Sort(); err != nil {
 		return nil, err
 	}
-	g := &graph{model: model, index: withOutputNodes(model).Index(), byProto: map[*onnx.NodeProto]*node{}, functions: map[functionKey]*onnx.FunctionProto{}}
-	for _, f := range model.GetFunctions() {
-		g.functions[functionKey{f.GetDomain(), f.GetName(), f.GetOverload()}] = f
-	}
+	g := &graph{model: model, index: withOutputNodes(model).Index(), byProto: map[*onnx.NodeProto]*node{}, callee: model.CalleeFinder()}
 	values := make(map[*onnx.Value]*value, g.index.ValueCount())
 	for _, v := range g.index.Sources {
 		values[v] = &value{Value: v}
@@ -194,10 +189,6 @@ func (g *graph) findWork() {
 		}
 	}
 	slices.Reverse(g.work)
-}
-
-func (g *graph) callee(p *onnx.NodeProto) *onnx.FunctionProto {
-	return g.functions[functionKey{p.GetDomain(), p.GetOpType(), p.GetOverload()}]
 }
 
 // within returns p and the nodes of its bodies and of the functions that it calls, at any depth.
