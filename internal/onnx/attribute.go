@@ -90,11 +90,7 @@ func BytesAttr(name string, v []byte) *AttributeProto {
 
 // StringsAttr makes an attribute that lists strings.
 func StringsAttr(name string, v ...string) *AttributeProto {
-	a := &AttributeProto{Name: &name, Type: AttributeProto_STRINGS.Enum()}
-	for _, s := range v {
-		a.Strings = append(a.Strings, []byte(s))
-	}
-	return a
+	return &AttributeProto{Name: &name, Type: AttributeProto_STRINGS.Enum(), Strings: each(v, func(s string) []byte { return []byte(s) })}
 }
 
 // TensorAttr makes a tensor attribute.

@@ -3,6 +3,7 @@ package onnx
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/puretrt/puretrt/tensor"
@@ -71,9 +72,7 @@ func (n *NodeProto) OuterValues() []string {
 	seen := map[string]bool{"": true}
 	for _, g := range n.Subgraphs() {
 		local := g.initializerNames()
-		for _, v := range g.GetInput() {
-			local[v.GetName()] = true
-		}
+		maps.Copy(local, NameSet(g.GetInput()))
 		var used []string
 		for _, inner := range g.GetNode() {
 			used = append(append(used, inner.GetInput()...), inner.OuterValues()...)
@@ -186,10 +185,7 @@ func appendSparse(all []*TensorProto, sparse ...*SparseTensorProto) []*TensorPro
 }
 
 func (g *GraphProto) initializerNames() map[string]bool {
-	names := make(map[string]bool, len(g.GetInitializer()))
-	for _, t := range g.GetInitializer() {
-		names[t.GetName()] = true
-	}
+	names := NameSet(g.GetInitializer())
 	for _, s := range g.GetSparseInitializer() {
 		names[s.GetValues().GetName()] = true
 	}
@@ -215,11 +211,7 @@ func (v *ValueInfoProto) Info() tensor.Info {
 
 // DimNames returns each dimension's symbolic name, or "" where it has none.
 func (v *ValueInfoProto) DimNames() []string {
-	var names []string
-	for _, d := range v.GetType().GetTensorType().GetShape().GetDim() {
-		names = append(names, d.GetDimParam())
-	}
-	return names
+	return each(v.GetType().GetTensorType().GetShape().GetDim(), (*TensorShapeProto_Dimension).GetDimParam)
 }
 
 // NewValueInfo is the reverse of [ValueInfoProto.Info]. Dynamic dimensions get

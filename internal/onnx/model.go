@@ -149,11 +149,7 @@ func (m *Model) ConstantInputs() []string {
 
 // Outputs describes the graph's outputs.
 func (m *Model) Outputs() []tensor.Info {
-	var infos []tensor.Info
-	for _, v := range m.GetGraph().GetOutput() {
-		infos = append(infos, v.Info())
-	}
-	return infos
+	return each(m.GetGraph().GetOutput(), (*ValueInfoProto).Info)
 }
 
 // Opset returns the version at which the model imports a domain, or 0 if it

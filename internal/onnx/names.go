@@ -1,9 +1,27 @@
 package onnx
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 )
+
+// named is a value, an initializer, a node or an attribute.
+type named interface{ GetName() string }
+
+// NameSet returns the names in a list.
+func NameSet[T named](list []T) map[string]bool {
+	set := make(map[string]bool, len(list))
+	for _, item := range list {
+		set[item.GetName()] = true
+	}
+	return set
+}
+
+// HasName reports whether something in a list has the name.
+func HasName[T named](list []T, name string) bool {
+	return slices.ContainsFunc(list, func(item T) bool { return item.GetName() == name })
+}
 
 // Names hands out names that no value or node of a model has, in any of its graphs.
 type Names struct {
@@ -15,12 +33,8 @@ type Names struct {
 func (m *Model) Names() *Names {
 	taken := map[string]bool{"": true}
 	for g := range m.GetGraph().AllGraphs() {
-		for _, v := range slices.Concat(g.GetInput(), g.GetOutput(), g.GetValueInfo()) {
-			taken[v.GetName()] = true
-		}
-		for name := range g.initializerNames() {
-			taken[name] = true
-		}
+		maps.Copy(taken, NameSet(slices.Concat(g.GetInput(), g.GetOutput(), g.GetValueInfo())))
+		maps.Copy(taken, g.initializerNames())
 		for _, n := range g.GetNode() {
 			taken[n.GetName()] = true
 			for _, name := range slices.Concat(n.GetInput(), n.GetOutput()) {

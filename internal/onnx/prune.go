@@ -18,11 +18,7 @@ func (m *Model) DropNonTensorOutputs() error {
 	if len(kept) == 0 {
 		return errors.New("every output of the model is a sequence or a map, and only tensors can be returned: export it with tensor outputs (for scikit-learn, with zipmap=False)")
 	}
-	needed := map[string]bool{}
-	for _, v := range kept {
-		needed[v.GetName()] = true
-	}
-	g.Output, g.Node = kept, LiveNodes(g.Node, needed)
+	g.Output, g.Node = kept, LiveNodes(g.Node, NameSet(kept))
 	return nil
 }
 

@@ -40,10 +40,7 @@ func (n *Node) replaceInBodies(replacements map[*Node][]*NodeProto) *NodeProto {
 	c := n.Copy()
 	for i, a := range c.Attribute {
 		b := shallowCopy(a)
-		b.G, b.Graphs = bodies[a.G], nil
-		for _, g := range a.Graphs {
-			b.Graphs = append(b.Graphs, bodies[g])
-		}
+		b.G, b.Graphs = bodies[a.G], each(a.Graphs, func(g *GraphProto) *GraphProto { return bodies[g] })
 		c.Attribute[i] = b
 	}
 	return c

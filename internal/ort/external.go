@@ -49,8 +49,7 @@ func hoistWeights(main *onnx.GraphProto) {
 	for _, g := range slices.Collect(main.AllGraphs())[1:] {
 		var aliases []*onnx.NodeProto
 		g.Initializer = slices.DeleteFunc(g.Initializer, func(t *onnx.TensorProto) bool {
-			isInput := func(v *onnx.ValueInfoProto) bool { return v.GetName() == t.GetName() }
-			if !isExternalWeight(t) || slices.ContainsFunc(g.Input, isInput) {
+			if !isExternalWeight(t) || onnx.HasName(g.Input, t.GetName()) {
 				return false
 			}
 			name := "puretrt/weight/" + strconv.Itoa(len(main.Initializer))

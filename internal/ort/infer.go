@@ -72,7 +72,7 @@ func dropWeights(g *onnx.GraphProto) {
 		if !isExternalWeight(t) || isInteger(t.Info().DataType) {
 			return false
 		}
-		if !slices.ContainsFunc(g.Input, func(v *onnx.ValueInfoProto) bool { return v.GetName() == t.GetName() }) {
+		if !onnx.HasName(g.Input, t.GetName()) {
 			g.Input = append(g.Input, onnx.NewValueInfo(t.Info()))
 		}
 		return true

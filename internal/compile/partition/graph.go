@@ -129,10 +129,7 @@ func newGraph(model *onnx.Model, excludeOps []string) (*graph, error) {
 // output of the model, since only a node can belong to a part.
 func withOutputNodes(model *onnx.Model) *onnx.Model {
 	p := model.GetGraph()
-	isOutput := map[string]bool{}
-	for _, info := range p.GetOutput() {
-		isOutput[info.GetName()] = true
-	}
+	isOutput := onnx.NameSet(p.GetOutput())
 	var nodes []*onnx.NodeProto
 	add := func(name string, data *onnx.AttributeProto) {
 		nodes = append(nodes, onnx.NewNode("Constant", "", nil, []string{name}, data))

@@ -30,10 +30,7 @@ func newEditor(m *onnx.Model) (*editor, error) {
 // they can change type.
 func (e *editor) dropInitializerInputs() {
 	g := e.model.Graph
-	constant := map[string]bool{}
-	for _, t := range g.GetInitializer() {
-		constant[t.GetName()] = true
-	}
+	constant := onnx.NameSet(g.GetInitializer())
 	g.Input = slices.DeleteFunc(g.Input, func(v *onnx.ValueInfoProto) bool { return constant[v.GetName()] })
 	// Before IR version 4 every initializer has to be an input.
 	e.raiseIR(4)

@@ -3,6 +3,7 @@ package epcontext
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -46,20 +47,16 @@ func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 			g.Input = append(g.Input, v)
 		}
 	}
-	for _, v := range g.Output {
-		described.add(v.GetName())
-	}
+	maps.Copy(described, onnx.NameSet(g.Output))
 	for _, p := range parts {
 		if p.Engine != nil {
-			for _, v := range p.Model.GetGraph().GetOutput() {
-				defined.add(v.GetName())
-			}
+			maps.Copy(defined, onnx.NameSet(p.Model.GetGraph().GetOutput()))
 		}
 	}
 	for i, p := range parts {
 		pg := p.Model.GetGraph()
 		for _, v := range slices.Concat(pg.GetOutput(), pg.GetInput()) {
-			if !isWeight(pg, v.GetName()) && v.GetType() != nil && described.add(v.GetName()) {
+			if !onnx.HasName(pg.GetInitializer(), v.GetName()) && v.GetType() != nil && described.add(v.GetName()) {
 				g.ValueInfo = append(g.ValueInfo, v)
 			}
 		}
@@ -86,9 +83,7 @@ func Assemble(original *onnx.Model, parts []Part) (*onnx.Model, error) {
 		}
 	}
 	// An output may be a bare initializer, which no part computes.
-	addWeights(g, from, func(name string) bool {
-		return slices.ContainsFunc(g.Output, func(v *onnx.ValueInfoProto) bool { return v.GetName() == name }) && defined.add(name)
-	})
+	addWeights(g, from, func(name string) bool { return onnx.HasName(g.Output, name) && defined.add(name) })
 
 	m = m.Clone()
 	m.SetOpset(domain, max(m.Opset(domain), 1))
@@ -108,10 +103,6 @@ func (s nameSet) add(name string) bool {
 	had := s[name]
 	s[name] = true
 	return !had
-}
-
-func isWeight(g *onnx.GraphProto, name string) bool {
-	return slices.ContainsFunc(g.GetInitializer(), func(t *onnx.TensorProto) bool { return t.GetName() == name })
 }
 
 func addWeights(to, from *onnx.GraphProto, wanted func(name string) bool) {
