@@ -22,8 +22,14 @@ var (
 		StringSplit Sub Sum Swish Tan Tanh TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Upsample`)
 	// laterOps do so too.
 	laterOps = Ops(`CausalConvWithState Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp SwiGLU`)
-	boolOps  = Ops(`And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not OptionalHasElement Or RegexFullMatch Xor`)
-	int64Ops = Ops(`ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size`)
+	// fixedTypes has the operators whose outputs have one type, whatever they are given.
+	fixedTypes = byOperator("", map[string]tensor.DataType{
+		"And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not OptionalHasElement Or RegexFullMatch Xor": tensor.TypeBool,
+		"ArgMax ArgMin NonMaxSuppression NonZero SequenceLength Shape Size":                                          tensor.TypeInt64,
+		"ConvInteger MatMulInteger": tensor.TypeInt32,
+		"ImageDecoder":              tensor.TypeUint8,
+		"TfIdfVectorizer":           tensor.TypeFloat32,
+	})
 )
 
 // resultType applies the operator's type constraints to output i. The Shape of its result means nothing.
@@ -90,12 +96,6 @@ func (n *Node) resultType(i int) Type {
 		return Type{Elem: tensor.TypeUint8}
 	case "QLinearConv", "QLinearMatMul":
 		return n.OperandType(7)
-	case "ConvInteger", "MatMulInteger":
-		return Type{Elem: tensor.TypeInt32}
-	case "ImageDecoder":
-		return Type{Elem: tensor.TypeUint8}
-	case "TfIdfVectorizer":
-		return Type{Elem: tensor.TypeFloat32}
 	case "SequenceEmpty":
 		return Type{Elem: attrType("dtype", tensor.TypeFloat32).Elem, Sequence: true}
 	case "SequenceConstruct", "SplitToSequence":
@@ -119,15 +119,10 @@ func (n *Node) resultType(i int) Type {
 			}
 		}
 	}
-	switch {
-	case likeInputOps[n.Op()]:
+	if likeInputOps[n.Op()] {
 		return first
-	case boolOps[n.Op()]:
-		return Type{Elem: tensor.TypeBool}
-	case int64Ops[n.Op()]:
-		return Type{Elem: tensor.TypeInt64}
 	}
-	return Type{}
+	return Type{Elem: fixedTypes[n.Op()]}
 }
 
 // laterType is the element type of an output that resultType does not know. [Model.IndexTypes] does without it.
