@@ -138,14 +138,10 @@ func (a analysis) measure(v *onnx.Value) error {
 		return nil
 	}
 	a.value(v).fixed = true
-	var low, high float32
+	var negative, positive bool
 	err := a.scan(t, func(chunk []float32) {
 		for _, x := range chunk {
-			if x < low {
-				low = x
-			} else if x > high {
-				high = x
-			}
+			negative, positive = negative || x < 0, positive || x > 0
 			if m := math.Abs(float64(x)); m > math.MaxFloat32 {
 				a.value(v).infinite = true
 			} else if m > a.value(v).peak {
@@ -154,7 +150,7 @@ func (a analysis) measure(v *onnx.Value) error {
 		}
 	})
 	// A tiny bias may vanish. Its mixed signs tell it from an epsilon.
-	if a.value(v).peak < a.smallest && low < 0 && high > 0 && every(v.Users, func(n *onnx.Node) bool {
+	if a.value(v).peak < a.smallest && negative && positive && every(v.Users, func(n *onnx.Node) bool {
 		return n.Op() == "Add" || productOps[n.Op()] && v != n.Operand(0) && v != n.Operand(1)
 	}) {
 		a.value(v).peak = 0
@@ -218,7 +214,7 @@ const (
 // reason says why n, with these inputs and this result, must stay in FP32, or returns "".
 func (a analysis) reason(n *onnx.Node, data []*onnx.Value, t traits) string {
 	switch {
-	case len(data) == 0 && !slices.ContainsFunc(n.Out, isFloat) || n.Op() == "Shape" || n.Op() == "Size":
+	case len(data) == 0 && !slices.ContainsFunc(n.Out, isFloat) || readsShapeOnly(n):
 		return ""
 	case n.RequiresFloat32() && n.Op() != "Constant":
 		return reasonExact
@@ -260,13 +256,10 @@ func (a analysis) supports(n *onnx.Node) bool {
 }
 
 func (a analysis) attributeOutOfRange(n *onnx.Node) bool {
-	for _, at := range n.GetAttribute() {
+	return some(n.GetAttribute(), func(at *onnx.AttributeProto) bool {
 		m := math.Abs(float64(at.GetF()))
-		if at.GetName() != "epsilon" && m <= math.MaxFloat32 && !a.fits(m) {
-			return true
-		}
-	}
-	return false
+		return at.GetName() != "epsilon" && m <= math.MaxFloat32 && !a.fits(m)
+	})
 }
 
 // isLayer reports whether n applies learned weights. It tells a linear layer

@@ -64,10 +64,10 @@ func (a analysis) comesHalf(v *onnx.Value) bool {
 	return a.node(v.Producer).half
 }
 
-// hold keeps n in FP32. Its reason replaces a less specific one.
-func (a analysis) hold(n *onnx.Node, reason string) {
+// holdAsNorm keeps n in FP32 as part of a normalization, which replaces a less specific reason.
+func (a analysis) holdAsNorm(n *onnx.Node) {
 	if a.node(n).keep == "" || a.node(n).keep == reasonOverflow || a.node(n).keep == reasonOperator {
-		a.node(n).keep = reason
+		a.node(n).keep = reasonNorm
 	}
 }
 
@@ -81,28 +81,28 @@ func (a analysis) keepNormalizations(nodes []*onnx.Node, affine bool) {
 		}
 		x := n.Operand(0)
 		if x.From() == "ReduceMean" {
-			a.hold(x.Producer, reasonNorm) // the variance as E[x²] - E[x]²
+			a.holdAsNorm(x.Producer) // the variance as E[x²] - E[x]²
 		}
 		if !some(n.Result(0).Users, func(u *onnx.Node) bool { return u.Op() == "ReduceMean" || u.Op() == "ReduceSum" }) {
 			continue
 		}
 		for x.From() == "Cast" && isFloat(x.Producer.Operand(0)) {
-			a.hold(x.Producer, reasonNorm)
+			a.holdAsNorm(x.Producer)
 			x = x.Producer.Operand(0)
 		}
 		if x.From() == "Sub" && x.Producer.Operand(1).From() == "ReduceMean" {
 			mean := x.Producer.Operand(1)
-			a.hold(mean.Producer, reasonNorm)
+			a.holdAsNorm(mean.Producer)
 			x = x.Producer.Operand(0)
 			// Some exporters centre twice, once for each use.
 			for _, u := range mean.Users {
 				if u.Op() == "Sub" {
-					a.hold(u, reasonNorm)
+					a.holdAsNorm(u)
 				}
 			}
 		}
 		if affine && x.From() == "Add" {
-			a.hold(x.Producer, reasonNorm) // the residual sum
+			a.holdAsNorm(x.Producer) // the residual sum
 		}
 		a.node(n).keep = reasonNorm
 		a.holdUsers(n, affine)

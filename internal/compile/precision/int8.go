@@ -143,10 +143,7 @@ func (e *editor) weightScales(v *onnx.Value, axis int) ([]float32, error) {
 	}
 	channels, run := int64(1), count // run: consecutive elements of one channel
 	if dims := v.Constant.GetDims(); axis >= 0 {
-		channels, run = dims[axis], 1
-		for _, d := range dims[axis+1:] {
-			run *= d
-		}
+		channels, run = dims[axis], tensor.Shape(dims[axis+1:]).Len()
 	}
 	var scales []float32 // grown as data arrives, since an external file may be short
 	var channel, seen int64

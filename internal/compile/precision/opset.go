@@ -18,16 +18,15 @@ func (e *editor) raiseOpset() error {
 	if e.opset < 7 {
 		return errOldOpset(e.opset)
 	}
-	onFloat := map[*onnx.NodeProto]bool{}
+	indexed := map[*onnx.NodeProto]*onnx.Node{}
 	for _, n := range e.model.IndexTypes().AllNodes() {
-		onFloat[n.NodeProto] = isFloat(n.Operand(0))
+		indexed[n.NodeProto] = n
 	}
-	var failed error
 	for _, g := range slices.Collect(e.model.Graph.AllGraphs()) {
-		r := raiser{editor: e, graph: g, onFloat: onFloat}
+		r := raiser{editor: e, graph: g}
 		for _, n := range g.GetNode() {
-			if why := r.raise(n); why != "" && failed == nil {
-				failed = fmt.Errorf("per-channel scales need opset 13, and %s cannot be raised from opset %d because %s: export the model at opset 13 or later",
+			if why := r.raise(indexed[n]); why != "" {
+				return fmt.Errorf("per-channel scales need opset 13, and %s cannot be raised from opset %d because %s: export the model at opset 13 or later",
 					n.Describe(), e.opset, why)
 			}
 		}
@@ -36,18 +35,18 @@ func (e *editor) raiseOpset() error {
 	e.opset = 13
 	e.model.SetOpset("", e.opset)
 	e.raiseIR(7)
-	return failed
+	return nil
 }
 
 type raiser struct {
 	*editor
-	graph   *onnx.GraphProto
-	nodes   []*onnx.NodeProto
-	onFloat map[*onnx.NodeProto]bool // whether the first input is float32
+	graph *onnx.GraphProto
+	nodes []*onnx.NodeProto
 }
 
 // raise appends the opset 13 form of n, or says why there is none.
-func (r *raiser) raise(n *onnx.NodeProto) (why string) {
+func (r *raiser) raise(indexed *onnx.Node) (why string) {
+	n := indexed.NodeProto
 	if !n.IsStandard() || len(n.GetInput()) == 0 || len(n.GetOutput()) == 0 {
 		r.nodes = append(r.nodes, n)
 		return ""
@@ -66,16 +65,16 @@ func (r *raiser) raise(n *onnx.NodeProto) (why string) {
 	case op == "Pad" && r.opset < 11:
 		r.intsToInput(n, "pads", 1)
 		if n.Attr("value").GetF() == 0 {
-			takeAttr(n, "value")
+			n.DeleteAttr("value")
 		}
-		return r.floatsToInputs(n, 2, "value")
+		why = r.floatsToInputs(indexed, 2, "value")
 	case op == "Clip" && r.opset < 11:
-		return r.floatsToInputs(n, 1, "min", "max")
+		why = r.floatsToInputs(indexed, 1, "min", "max")
 	case op == "Dropout" && r.opset < 12:
-		if r.opset < 10 && len(n.Output) > 1 && r.isRead(n.Output[1]) {
+		if mask := indexed.Result(1); r.opset < 10 && mask != nil && (mask.IsOutput || len(mask.Users) > 0) {
 			return "its mask changed type"
 		}
-		takeAttr(n, "ratio") // unused outside training
+		n.DeleteAttr("ratio") // unused outside training
 		if r.opset < 10 {
 			n.Output = n.Output[:1]
 		}
@@ -100,7 +99,7 @@ func (r *raiser) raise(n *onnx.NodeProto) (why string) {
 		return ""
 	}
 	r.nodes = append(r.nodes, n)
-	return ""
+	return why
 }
 
 func (r *raiser) setInput(n *onnx.NodeProto, i int, t *onnx.TensorProto) {
@@ -117,19 +116,18 @@ func (r *raiser) intsToInput(n *onnx.NodeProto, name string, i int) {
 	}
 }
 
-// floatsToInputs turns attributes into the inputs from first on, and appends n.
-func (r *raiser) floatsToInputs(n *onnx.NodeProto, first int, names ...string) (why string) {
+// floatsToInputs turns attributes into the inputs from first on.
+func (r *raiser) floatsToInputs(n *onnx.Node, first int, names ...string) (why string) {
 	for i, name := range names {
-		a := takeAttr(n, name)
+		a := takeAttr(n.NodeProto, name)
 		if a == nil || n.GetOpType() == "Clip" && math.Abs(float64(a.GetF())) == math.MaxFloat32 {
 			continue
 		}
-		if !r.onFloat[n] {
+		if !isFloat(n.Operand(0)) {
 			return "its data is not float32"
 		}
-		r.setInput(n, first+i, floatTensor(r.Fresh(n.Output[0]+"_"+name), nil, a.GetF()))
+		r.setInput(n.NodeProto, first+i, floatTensor(r.Fresh(n.Output[0]+"_"+name), nil, a.GetF()))
 	}
-	r.nodes = append(r.nodes, n)
 	return ""
 }
 
@@ -169,9 +167,4 @@ func (r *raiser) declaredRank(name string) int64 {
 		}
 	}
 	return 0
-}
-
-func (r *raiser) isRead(name string) bool {
-	return name != "" && (some(r.graph.GetNode(), func(n *onnx.NodeProto) bool { return slices.Contains(n.Uses(), name) }) ||
-		some(r.graph.GetOutput(), func(v *onnx.ValueInfoProto) bool { return v.GetName() == name }))
 }
