@@ -101,14 +101,9 @@ func (s *splitter) inferOnce(ctx context.Context) error {
 
 // inferable returns the nodes that hold none of the operators, and whose inputs
 // come from such nodes or have a type already.
-func (s *splitter) inferable(without map[string]bool) (nodes []*node) {
-	inside := map[*node]bool{}
-	for _, n := range s.work {
-		if !slices.ContainsFunc(s.within(n.proto), func(p *onnx.NodeProto) bool { return without[p.GetOpType()] }) &&
-			!slices.ContainsFunc(n.reads, func(v *value) bool { return v.computed() && !inside[v.producer] && v.opaque() }) {
-			inside[n] = true
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
+func (s *splitter) inferable(without map[string]bool) []*node {
+	nodes := slices.DeleteFunc(slices.Clone(s.work), func(n *node) bool {
+		return slices.ContainsFunc(s.within(n.proto), func(p *onnx.NodeProto) bool { return without[p.GetOpType()] })
+	})
+	return reachable(nodes, func(v *value) bool { return !v.computed() || !v.opaque() })
 }

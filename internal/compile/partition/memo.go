@@ -70,37 +70,33 @@ func (m *Memo) add(stored []byte) {
 // Supports wraps ask, so that it is called only for candidates with no remembered answer.
 func (m *Memo) Supports(ask Supports) Supports {
 	return func(ctx context.Context, candidate *onnx.Model) (Support, error) {
-		key := fmt.Sprintf("%x", Identify(candidate))
-		support, ok := m.answers.Support[key]
-		if !ok {
-			var err error
-			support, err = ask(ctx, candidate)
-			if err != nil {
-				return support, err
-			}
-			m.answers.Support[key], m.fresh = support, true
-		}
-		m.split = m.split || !support.Supported
-		return support, nil
+		support, err := recall(m, m.answers.Support, Identify(candidate), func() (Support, error) { return ask(ctx, candidate) })
+		m.split = m.split || err == nil && !support.Supported
+		return support, err
 	}
 }
 
 // Infer wraps type inference in the same way.
 func (m *Memo) Infer(infer Infer) Infer {
 	return func(ctx context.Context, model *onnx.Model, names []string) (map[string]tensor.Info, error) {
-		key := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%x %q", Identify(model), names)))
-		types, ok := m.answers.Types[key]
-		if !ok {
-			var err error
-			types, err = infer(ctx, model, names)
-			if err != nil {
-				return nil, err
-			}
-			m.answers.Types[key], m.fresh = types, true
-		}
-		m.split = true
-		return types, nil
+		question := sha256.Sum256(fmt.Appendf(nil, "%x %q", Identify(model), names))
+		types, err := recall(m, m.answers.Types, question, func() (map[string]tensor.Info, error) { return infer(ctx, model, names) })
+		m.split = m.split || err == nil
+		return types, err
 	}
+}
+
+// recall returns the known answer to a question, or else asks for one and remembers it.
+func recall[T any](m *Memo, known map[string]T, question [sha256.Size]byte, ask func() (T, error)) (T, error) {
+	key := fmt.Sprintf("%x", question)
+	if answer, ok := known[key]; ok {
+		return answer, nil
+	}
+	answer, err := ask()
+	if err == nil {
+		known[key], m.fresh = answer, true
+	}
+	return answer, err
 }
 
 // NodeKey tells apart the nodes of a main graph, by their first output.

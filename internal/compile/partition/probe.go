@@ -95,7 +95,7 @@ func (s *splitter) askWindow(ctx context.Context, window []*node) (answer, error
 	window = slices.DeleteFunc(slices.Clone(window), func(n *node) bool { return n.backend != TensorRT })
 	members := setOf(window)
 	for _, nodes := range [][]*node{withContext(window), window} {
-		nodes = s.reachable(nodes)
+		nodes = reachable(nodes, func(v *value) bool { return v.constant() || s.unfitInput(v) == "" })
 		inputs, outputs := edges(nodes)
 		outputs = slices.DeleteFunc(outputs, func(v *value) bool { return s.unfitOutput(v) != "" })
 		if len(outputs) == 0 {
@@ -131,11 +131,11 @@ func withContext(window []*node) []*node {
 	return nodes
 }
 
-// reachable leaves out the nodes that would need an input that no engine can have.
-func (s *splitter) reachable(nodes []*node) (kept []*node) {
+// reachable leaves out the nodes that read a value which no kept node makes, and which is not available from outside.
+func reachable(nodes []*node, available func(*value) bool) (kept []*node) {
 	inside := map[*node]bool{}
 	for _, n := range nodes {
-		if !slices.ContainsFunc(n.reads, func(v *value) bool { return !v.constant() && !inside[v.producer] && s.unfitInput(v) != "" }) {
+		if !slices.ContainsFunc(n.reads, func(v *value) bool { return !inside[v.producer] && !available(v) }) {
 			inside[n] = true
 			kept = append(kept, n)
 		}
