@@ -1,10 +1,12 @@
 package abi
 
 import (
+	"cmp"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -57,7 +59,9 @@ var families = sync.OnceValue(func() []*family {
 	for _, name := range must(fs.Glob(tableFiles, "tables/*.txt")) {
 		all = append(all, must(parseFamily(string(must(tableFiles.ReadFile(name))))))
 	}
-	sortFamilies(all)
+	slices.SortFunc(all, func(a, b *family) int {
+		return cmp.Or(slices.Index(lines, a.line)-slices.Index(lines, b.line), a.releases[0].compare(b.releases[0]))
+	})
 	return all
 })
 

@@ -1,10 +1,6 @@
 package abi
 
-import (
-	"cmp"
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 // newestTestedRTX is the last minor release of TensorRT for RTX whose real
 // library has passed the tests. RTX has broken its layout between minor
@@ -79,11 +75,4 @@ func nearest(v Version) (*family, Version) {
 		}
 	}
 	return best, base
-}
-
-func sortFamilies(all []*family) {
-	lines := []Line{Line8, Line10, Line11, LineRTX}
-	slices.SortFunc(all, func(a, b *family) int {
-		return cmp.Or(slices.Index(lines, a.line)-slices.Index(lines, b.line), a.releases[0].compare(b.releases[0]))
-	})
 }

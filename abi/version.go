@@ -10,6 +10,7 @@ package abi
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -24,10 +25,11 @@ const (
 	LineRTX Line = "rtx"
 )
 
+var lines = []Line{Line8, Line10, Line11, LineRTX}
+
 // ParseLine returns the line that s names, ignoring case and surrounding space.
 func ParseLine(s string) (Line, error) {
-	switch l := Line(strings.ToLower(strings.TrimSpace(s))); l {
-	case Line8, Line10, Line11, LineRTX:
+	if l := Line(strings.ToLower(strings.TrimSpace(s))); slices.Contains(lines, l) {
 		return l, nil
 	}
 	return "", fmt.Errorf("unknown TensorRT line %q: use 8, 10, 11 or rtx", s)

@@ -90,14 +90,12 @@ func parseEntry(name string, quoted bool, text string) (Entry, error) {
 	if name == "" {
 		return Entry{}, errors.New("no name: " + example)
 	}
-	dims, err := parseDims(trim(text[colon+1:]))
+	dims, err := parseDims(text[colon+1:])
 	return Entry{Name: name, Dims: dims}, err
 }
 
 func parseDims(text string) ([]int64, error) {
-	if inside, rest, quoted, _ := cutQuoted(text); quoted && rest == "" {
-		text = trim(inside)
-	}
+	text = trim(Bare(text))
 	if text == "" {
 		return nil, errors.New("no dimensions: " + example)
 	}
