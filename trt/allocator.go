@@ -102,7 +102,7 @@ func newAllocator(policy func(AllocatorRequest) bool, b *budget) *Allocator {
 	l := newLedger(policy, b)
 	l.counts.ID = lastAllocatorID.Add(1)
 	a := &Allocator{ledger: l}
-	a.sharedAllocator = native.Share[native.BuilderAllocator](builderAllocator{a})
+	a.sharedAllocator = native.Share[native.BuilderAllocator](a.attachToBuilder)
 	return native.Own(a, native.NewHandle("allocator", 0, nil, func() error {
 		l.update(func(*AllocatorSnapshot) { l.released = true })
 		return nil

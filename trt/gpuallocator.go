@@ -12,12 +12,10 @@ import (
 
 var runtimeSetAllocator = native.Method1[native.Void, native.Ptr]("VRuntime", "setGpuAllocator")
 
-// builderAllocator is an Allocator as package builder sees it.
-type builderAllocator struct{ *Allocator }
-
-func (a builderAllocator) Attach(c *native.Call, builder *native.Handle, set native.Fn1[native.Void, native.Ptr]) (func(*native.Call) error, error) {
+// attachToBuilder is a [native.BuilderAllocator].
+func (a *Allocator) attachToBuilder(c *native.Call, builder *native.Handle, set native.Fn1[native.Void, native.Ptr]) (func(*native.Call) error, error) {
 	detach := func(c *native.Call) error { return setAllocator(c, builder, TargetBuilder, set, nil) }
-	return detach, setAllocator(c, builder, TargetBuilder, set, a.Allocator)
+	return detach, setAllocator(c, builder, TargetBuilder, set, a)
 }
 
 // SetAllocator attaches an allocator in place of the present one; nil only detaches.

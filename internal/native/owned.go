@@ -56,8 +56,6 @@ func (s Shared[T]) shared() T { return s.value }
 // SharedBy returns what a public object shares.
 func SharedBy[T any](o interface{ shared() T }) T { return o.shared() }
 
-// BuilderAllocator is what a trt.Allocator shares with package builder.
-type BuilderAllocator interface {
-	// Attach makes the allocator serve a builder in place of any other. set is the builder's setGpuAllocator.
-	Attach(c *Call, builder *Handle, set Fn1[Void, Ptr]) (detach func(*Call) error, err error)
-}
+// BuilderAllocator is what a trt.Allocator shares with package builder. It makes the allocator
+// serve a builder in place of any other. set is the builder's setGpuAllocator.
+type BuilderAllocator func(c *Call, builder *Handle, set Fn1[Void, Ptr]) (detach func(*Call) error, err error)

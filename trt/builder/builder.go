@@ -161,7 +161,8 @@ func (b *Builder) SetAllocator(a *trt.Allocator) error {
 		case native.HandleOf(a) == nil:
 			err = c.Fail(errors.New("the allocator is not from trt.NewAllocator"))
 		default:
-			b.detachAllocator, err = native.SharedBy(a).Attach(c, h, builderSetAllocator)
+			attach := native.SharedBy(a)
+			b.detachAllocator, err = attach(c, h, builderSetAllocator)
 		}
 		return err
 	})
