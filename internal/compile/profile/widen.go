@@ -58,8 +58,10 @@ func (m margin) widen(old trt.Profile, shapes program.Shapes) trt.Profile {
 			switch {
 			case n > r.Max[i]:
 				r.Max[i], raised = m.newMax(r.Max[i], n), true
+			case n < r.Min[i] && m.below:
+				r.Min[i] = min(n, 1) // A low minimum costs neither memory nor speed.
 			case n < r.Min[i]:
-				r.Min[i] = m.newMin(n)
+				r.Min[i] = n
 			}
 		}
 		wider[name] = r
@@ -78,12 +80,4 @@ func (m margin) newMax(old, n int64) int64 {
 		return n
 	}
 	return max(n, 2*old)
-}
-
-// newMin goes down to 1 at once, because a low minimum costs neither memory nor speed.
-func (m margin) newMin(n int64) int64 {
-	if !m.below {
-		return n
-	}
-	return min(n, 1)
 }
