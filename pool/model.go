@@ -88,6 +88,9 @@ func (m *model) stopJoining(reason string) {
 
 // start warms up the backends and begins to serve.
 func (m *model) start(ctx context.Context) error {
+	if err := m.checkPadding(); err != nil {
+		return err
+	}
 	if err := m.warmUp(ctx); err != nil {
 		if len(m.options.WarmUp) == 0 && errors.Is(err, trt.ErrInput) {
 			err = fmt.Errorf("%w: if the model cannot run on zeros, set WarmUp or NoWarmUp", err)
@@ -154,6 +157,20 @@ func (m *model) await(ctx context.Context, r *request) error {
 func (m *model) checkFloats(r *request, inputs tensor.Map) error {
 	if s, ok := m.backends[0].(sessionBackend); ok && r.onHost() {
 		return s.CheckFloats(inputs)
+	}
+	return nil
+}
+
+// checkPadding makes those checks once for the values that requests are padded with.
+func (m *model) checkPadding() error {
+	s, ok := m.backends[0].(sessionBackend)
+	for _, in := range m.inputs {
+		if !ok || in.pad == nil {
+			continue
+		}
+		if err := s.CheckFloats(tensor.Map{in.Name: tensor.FromBytes(in.DataType, in.pad)}); err != nil {
+			return fmt.Errorf("pool options: cannot pad with the Value in Buckets: %w", err)
+		}
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ type Buckets struct {
 type Padding struct {
 	// Axis is the axis to pad at its end. Zero means 1, since the first axis is the batch.
 	Axis int
-	// Value is what to pad with. It must fit the input's type.
+	// Value is what to pad with. It must fit the input's type, and pass the session's checks of that input.
 	Value float64
 }
 

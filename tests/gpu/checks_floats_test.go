@@ -120,6 +120,21 @@ func TestChecksFailOneRequestWithANaN(t *testing.T) {
 	})
 }
 
+func TestChecksFindANaNInAPoolsPadding(t *testing.T) {
+	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
+		path := layerAndRelu(onnxtest.New().Input("x", tensor.TypeFloat32, "N", "L", 2), "x").File(t)
+		for value, refused := range map[float64]bool{-1: false, math.Inf(-1): true, 3e38: true} {
+			buckets := pool.Buckets{Lengths: []int{4}, Inputs: map[string]pool.Padding{"x": {Value: value}}}
+			p, err := pool.Open(t.Context(), path, &pool.Options{Session: poolSession(g), MaxBatch: 2, Buckets: buckets})
+			if refused {
+				assert.ErrorContains(t, err, `cannot pad with the Value in Buckets: invalid input: "x" holds an infinity`)
+			} else if assert.NoError(t, err) {
+				assert.NoError(t, p.Close())
+			}
+		}
+	})
+}
+
 func TestChecksFindANaNInAState(t *testing.T) {
 	partitionEach(t, func(t *testing.T, g *harness.Target) {
 		// Only a later run takes x through the Relu.
