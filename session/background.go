@@ -62,7 +62,7 @@ func openInBackground(ctx context.Context, o *Options, source *compile.Source) (
 	if err != nil {
 		return nil, err
 	}
-	p, err := compile.Interim(source.Model, o.FallbackGPU)
+	p, err := compile.Interim(source.Model, &options)
 	if err != nil {
 		return nil, err
 	}

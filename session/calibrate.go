@@ -112,7 +112,8 @@ func (o *Options) forMeasuring() {
 	b := o.Build
 	o.Build = BuildOptions{
 		NoTF32: b.NoTF32, Workspace: b.Workspace, OptimizationLevel: cmp.Or(b.OptimizationLevel, new(0)),
-		TacticSources: b.TacticSources, Sequential: b.Sequential, DetailedLog: b.DetailedLog, AllowFloat64AsFloat32: b.AllowFloat64AsFloat32,
+		TacticSources: b.TacticSources, Sequential: b.Sequential, DetailedLog: b.DetailedLog,
+		AllowFloat64AsFloat32: b.AllowFloat64AsFloat32, AllowOverflow: b.AllowOverflow,
 	}
 	o.EngineCache, o.TimingCache, o.ContextModel = EngineCacheOptions{Mode: Off}, TimingCacheOptions{Mode: Off}, ContextModelOptions{}
 	o.originalSize, o.externalSize = 0, 0

@@ -137,6 +137,9 @@ type BuildOptions struct {
 	// AllowFloat64AsFloat32 lets TensorRT, which has no float64, compute it in float32 (allow_float64_as_float32).
 	// Without it, such nodes are unsupported: they go to the fallback, or are an error.
 	AllowFloat64AsFloat32 bool
+	// AllowOverflow vouches that no float in the graph overflows (allow_overflow). A deep network then
+	// runs faster, and one that does overflow may give plausible numbers. FP16, BF16 and INT8 imply it.
+	AllowOverflow bool
 
 	// Workspace bounds the scratch memory of a layer, in bytes (trt_max_workspace_size). Zero means the whole GPU.
 	Workspace int64

@@ -57,7 +57,8 @@ func (o *Options) loadFallback() error {
 func (o *Options) compileOptions(source *compile.Source, run bool) (c compile.Options, err error) {
 	b, m := &o.Build, &o.ContextModel
 	c = compile.Options{
-		Run: run, Fallback: o.Fallback, FallbackOnGPU: o.FallbackGPU, AllowFloat64: b.AllowFloat64AsFloat32, NeverBuild: o.NeverBuild,
+		Run: run, Fallback: o.Fallback, FallbackOnGPU: o.FallbackGPU, NeverBuild: o.NeverBuild,
+		AllowFloat64: b.AllowFloat64AsFloat32, AllowOverflow: b.AllowOverflow,
 
 		Builder: builder.Options{Device: o.Device, Logger: o.Logger, Verbose: b.DetailedLog, Allocator: o.Allocator},
 		InChild: o.BuildInChild, BeforeBuild: o.beforeBuild,

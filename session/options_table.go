@@ -81,6 +81,7 @@ func (o *Options) table() optionTable {
 		newOption("tf32", inKey, negated(&o.Build.NoTF32), "round FP32 products to TF32 (default 1)"),
 		newOption("rewrite_precision", inKeyByContent|atRefit, boolean(&o.Build.RewritePrecision), "get FP16, BF16 and INT8 by rewriting the graph on lines 8 and 10 too"),
 		newOption("allow_float64_as_float32", notInKey, boolean(&o.Build.AllowFloat64AsFloat32), "let TensorRT compute float64 in float32"),
+		newOption("allow_overflow", notInKey, boolean(&o.Build.AllowOverflow), "do not watch the range of floats in the graph"),
 
 		newOption("trt_profile_min_shapes", inKeyByContent, shapes(&o.Profiles, minOf), "smallest shapes, as ids:1x1,mask:1x1; a name's next mention is the next profile").env("*_PROFILE_MIN_SHAPES"),
 		newOption("trt_profile_opt_shapes", inKeyByContent, shapes(&o.Profiles, optOf), "shapes to tune for").env("*_PROFILE_OPT_SHAPES"),

@@ -41,6 +41,7 @@ var typedTwins = map[string]struct {
 	"trt_layer_norm_fp32_fallback":          {"1", Options{Build: BuildOptions{LayerNormFP32: true}}},
 	"tf32":                                  {"0", Options{Build: BuildOptions{NoTF32: true}}},
 	"rewrite_precision":                     {"1", Options{Build: BuildOptions{RewritePrecision: true}}},
+	"allow_overflow":                        {"1", Options{Build: BuildOptions{AllowOverflow: true}}},
 	"allow_float64_as_float32":              {"1", Options{Build: BuildOptions{AllowFloat64AsFloat32: true}}},
 	"trt_profile_min_shapes":                {"x:1x3", oneRange(trt.Range{Min: []int64{1, 3}})},
 	"trt_profile_opt_shapes":                {"x:1x3", oneRange(trt.Range{Opt: []int64{1, 3}})},

@@ -36,7 +36,9 @@ type Options struct {
 	FallbackOnGPU bool
 	// AllowFloat64 lets TensorRT compute float64 in float32.
 	AllowFloat64 bool
-	NeverBuild   bool
+	// AllowOverflow leaves out what keeps an overflow from going unseen.
+	AllowOverflow bool
+	NeverBuild    bool
 
 	// BeforeBuild, if not nil, is called before work that needs the builder, and may wait. No lock is held then.
 	BeforeBuild func(context.Context) error
@@ -183,9 +185,9 @@ func (c *Compiler) takeModel(source *Source) error {
 func (c *Compiler) lowerTarget() lower.Target {
 	lib := c.target.Library
 	t := lower.Target{
-		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps, ReducedPrecision: c.lowersPrecision(),
+		Version: lib.Version(), Has: lib.Has, ExcludeOps: c.options.Partition.ExcludeOps, ReducedPrecision: c.options.lowersPrecision(),
 		DLAUint8: c.options.Parse.DLAAsymmetricQuantization, Float64AsFloat32: c.options.AllowFloat64, FallbackOnGPU: c.options.FallbackOnGPU,
-		CalibratedInt8: c.options.Config.INT8,
+		CalibratedInt8: c.options.Config.INT8, AllowOverflow: c.options.AllowOverflow,
 	}
 	for _, plugin := range c.plugins() {
 		t.Plugins = append(t.Plugins, plugin.Name)

@@ -17,16 +17,13 @@ import (
 // This file turns the build options into what the parser and the builder get. A lower
 // precision comes either from builder flags, where TensorRT types weakly, or from rewriting the graph.
 
-func (c *Compiler) lowersPrecision() bool {
-	cfg := &c.options.Config
-	return cfg.FP16 || cfg.BF16 || cfg.INT8
-}
+func (o *Options) lowersPrecision() bool { return o.Config.FP16 || o.Config.BF16 || o.Config.INT8 }
 
 func (c *Compiler) rewritesPrecision() bool {
 	cfg := &c.options.Config
 	// The flags would let TensorRT choose 16 bits for the nodes that lowering has marked.
 	marked := c.needsFloat32 && (cfg.FP16 || cfg.BF16)
-	return c.lowersPrecision() && (marked || c.options.RewritePrecision || !c.target.Library.Has(abi.FeatureWeakTyping))
+	return c.options.lowersPrecision() && (marked || c.options.RewritePrecision || !c.target.Library.Has(abi.FeatureWeakTyping))
 }
 
 // changesGraph is false for a model whose only lower precision is that of its own Q/DQ nodes.
@@ -35,7 +32,9 @@ func (c *Compiler) changesGraph() bool {
 	return c.rewritesPrecision() && (cfg.FP16 || cfg.BF16 || cfg.Ranges != nil)
 }
 
-func (c *Compiler) usesPrecisionFlags() bool { return c.lowersPrecision() && !c.rewritesPrecision() }
+func (c *Compiler) usesPrecisionFlags() bool {
+	return c.options.lowersPrecision() && !c.rewritesPrecision()
+}
 
 // checkOptions refuses the options that cannot take effect on this model and target, as far as that needs no builder.
 func (c *Compiler) checkOptions(m *onnx.Model) error {

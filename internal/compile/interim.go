@@ -12,14 +12,16 @@ import (
 )
 
 // Interim returns the program that runs a whole model on ONNX Runtime until its engines are built. Its inputs are checked as theirs will be.
-func Interim(m *onnx.Model, onGPU bool) (*program.Program, error) {
-	p, err := OnFallback(m, "the engines are built in the background", onGPU)
+func Interim(m *onnx.Model, o *Options) (*program.Program, error) {
+	p, err := OnFallback(m, "the engines are built in the background", o.FallbackOnGPU)
 	if err != nil {
 		return nil, err
 	}
 	p.Steps[0].EqualAxes = equalAxes(m)
 	// TensorRT is not loaded yet, so these are the checks of line 8, which has the most.
-	floats, err := lower.FloatChecks(m, lower.Target{Has: func(abi.Feature) bool { return false }})
+	floats, err := lower.FloatChecks(m, lower.Target{
+		Has: func(abi.Feature) bool { return false }, AllowOverflow: o.AllowOverflow, ReducedPrecision: o.lowersPrecision(),
+	})
 	p.Checks = append(p.Checks, floats...)
 	return p, err
 }

@@ -56,8 +56,12 @@ func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
 		})
 
 		g, _, _ = overflowing(t, dt, gain)
-		g.Node("MaxPool", "b", "y", onnxtest.Attr("kernel_shape", []int64{1, 2})).Output("y", dt, nil)
-		cases["MaxPool of "+dt.String()] = exactCase{graph: g, right: ordinary, fail: large, text: "finds a NaN"}
+		if dt == tensor.TypeFloat16 {
+			g.Node("MaxPool", "b", "y", onnxtest.Attr("kernel_shape", []int64{1, 2}))
+		} else { // In float32 a MaxPool keeps the NaN.
+			g.Node("GlobalMaxPool", "b", "y")
+		}
+		cases["a pool of "+dt.String()] = exactCase{graph: g.Output("y", dt, nil), right: ordinary, fail: large, text: "finds a NaN"}
 		g, _, _ = overflowing(t, dt, gain)
 		g.Node("ArgMax", "b", "y", onnxtest.Attr("axis", 1)).Output("y", tensor.TypeInt64, nil)
 		cases["ArgMax of "+dt.String()] = exactCase{graph: g, right: ordinary, fail: large, text: "finds a NaN"}
@@ -73,6 +77,46 @@ func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
 		graph: layerAndRelu(rowsOfTwo(1).Node("Sigmoid", "x", "p").Node("Log", "p", "a"), "a"), right: x(0, 0), fail: x(-200, -200), text: inGraph,
 	}
 	runExactCases(t, 1e-6, cases)
+}
+
+// Each of 18 layers multiplies a pixel of alternating signs by 256, although its weights are only 1 and -1. A pixel of ones gives 0.
+func TestAnOverflowInADeepNetworkReachesTheOutput(t *testing.T) {
+	harness.RealOnly(t)
+	const channels, side = 256, 4
+	aligned, signs := make([]float32, channels*channels), make([]float32, channels*side*side)
+	for i := range aligned {
+		aligned[i] = float32(1 - (i/channels+i)%2*2)
+	}
+	for i := range signs {
+		signs[i] = float32(1 - i/(side*side)%2*2)
+	}
+	filled := func(value float32, shape ...int64) tensor.Tensor {
+		return tensor.Of(slices.Repeat([]float32{value}, int(tensor.Shape(shape).Len())), shape...)
+	}
+	graph := onnxtest.New().Input("x", tensor.TypeFloat32, 1, channels, side, side).Init("aligned", tensor.Of(aligned, channels, channels, 1, 1)).
+		Init("mean", filled(1./channels, channels, channels, 1, 1)).Init("bias", filled(0.5, channels)).Init("depthwise", filled(1, channels, 1, 3, 3)).
+		Init("zero", filled(0)).Init("six", filled(6))
+	last := "x"
+	for range 18 {
+		graph.Node("Conv", last+" aligned", last+"x")
+		last += "x"
+	}
+	pads := onnxtest.Attr("pads", []int64{1, 1, 1, 1})
+	graph.Node("Conv", last+" mean bias", "a").Node("Relu", "a", "relu").
+		Node("Conv", "relu mean bias", "b").Node("Add", "b relu", "c").Node("Relu", "c", "residual").
+		Node("Conv", "residual mean bias", "d").Node("Clip", "d zero six", "clip").
+		Node("MaxPool", "clip", "pool", onnxtest.Attr("kernel_shape", []int64{3, 3}), pads).
+		Node("Conv", "pool depthwise bias", "e", onnxtest.Attr("group", channels), pads).Node("Relu", "e", "grouped").
+		Node("Conv", "grouped mean", "f").Node("HardSigmoid", "f", "y", onnxtest.Attr("alpha", float32(0.01)))
+	path := graph.Output("y", tensor.TypeFloat32, nil).File(t)
+	partitionEach(t, func(t *testing.T, g *harness.Target) {
+		for _, level := range []string{"0", "2"} {
+			s := partitionOpen(t, g, path, "fallback=0", "trt_builder_optimization_level="+level)
+			partitionCompare(t, s, path, tensor.Map{"x": filled(1, 1, channels, side, side)}, 1e-3)
+			y := harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": tensor.Of(signs, 1, channels, side, side)}))(t)["y"])
+			assert.False(t, slices.ContainsFunc(y, func(x float64) bool { return !math.IsNaN(x) }), "at level %s: %v", level, y[:4])
+		}
+	})
 }
 
 func TestChecksCoverTheKernelsThatClamp(t *testing.T) {

@@ -22,10 +22,10 @@ func FloatChecks(m *onnx.Model, t Target) ([]program.Check, error) {
 
 // checkFloatInputs finds what may overflow, and returns the host's checks for the float inputs.
 func (p *pass) checkFloatInputs(g *onnx.Graph) (checks []program.Check) {
-	sizes := p.newMagnitudes(g)
-	p.overflowed = sizes.overflowed()
+	b := p.newBounds(g)
+	p.overflowed = b.overflowed()
 	lost := p.findLosses(g, lostOfInputs)
-	limits := sizes.inputLimits(lost)
+	limits := b.inputLimits(lost)
 	for i, in := range g.Model.Inputs() {
 		v := g.Lookup(in.Name)
 		l := lost[v]
@@ -58,7 +58,7 @@ func (p *pass) checkResults(g *onnx.Graph) map[*onnx.Node][]*onnx.NodeProto {
 		}
 		l := lost[n.Result(0)]
 		c, before := n.checkOperands()
-		if l.classes != 0 && holdsFloats(n.Result(0)) && l.classes&(n.makes()|n.filters()) != 0 {
+		if l.classes != 0 && holdsFloats(n.Result(0)) && (l.classes&n.makes() != 0 || n.filters() != 0) {
 			replacements[indexed] = append(before, n.checkResult(c, l)...)
 		} else if before != nil {
 			replacements[indexed] = append(before, c)
@@ -83,15 +83,24 @@ func (n node) checkOperands() (c *onnx.NodeProto, before []*onnx.NodeProto) {
 // toLayer is the way of a result that is not scaled down before a layer takes it.
 var toLayer = &path{onnx.Ops(rearrangeList, "Abs Add Cast Max Min Mul Neg Relu Sub Sum"), products}
 
+// huge is the magnitude from which on [node.checksHuge] has a result count as infinite.
+const huge = 0x1p64
+
+// checksHuge reports whether a layer could overflow on the node's result, although that is finite.
+func (n node) checksHuge() bool {
+	y := n.Result(0)
+	return y != nil && y.Type.DataType() == tensor.TypeFloat32 && !n.target.allowsOverflow() && n.Op() != "Log" &&
+		(n.makes()|n.filters())&program.Infinite != 0 && n.reaches(y, toLayer)
+}
+
 // checkResult fails a run in which c, the node's copy, gives one of the classes that would be lost.
 func (n node) checkResult(c *onnx.NodeProto, l loss) []*onnx.NodeProto {
 	e := n.emit()
 	c.Output[0] = e.fresh("unchecked")
 	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
 	scaled := y
-	if n.dataType(0) == tensor.TypeFloat32 && !n.target.ReducedPrecision && n.makes()&program.PlusInf != 0 && n.reaches(n.Result(0), toLayer) {
-		// From 2^64 on a result counts as infinite, since that layer may overflow on it.
-		scaled = e.mul(y, e.float32(0x1p64))
+	if n.checksHuge() {
+		scaled = e.mul(y, e.float32(0x1p128/huge))
 	}
 	nonFinite := e.trusted(e.op("IsNaN", e.sub(scaled, scaled)))
 	for i, found := range []string{
@@ -125,7 +134,7 @@ func lostOfResults(n node, i int) program.FloatClass {
 	switch {
 	case n.clamps() && !n.keepsOverflow():
 		return program.NonFinite
-	case passesOverNaN[n.Op()], dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)):
+	case passesOverNaN[n.Op()] && !n.poolsNaN(), dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)):
 		return program.NaN
 	}
 	return 0

@@ -25,7 +25,7 @@ func (n node) clamps() bool {
 // keepsOverflow reports whether [keepOverflow] applies.
 func (n node) keepsOverflow() bool {
 	return n.clamps() && !n.marked() && n.opset() >= 9 && n.Result(0) != nil &&
-		(n.overflowed[n.Output[0]] || n.mayHold(0, maskedOut) || n.dataType(0) == tensor.TypeFloat16 && !n.target.ReducedPrecision)
+		(n.overflowed[n.Output[0]] || n.mayHold(0, maskedOut) || n.dataType(0) == tensor.TypeFloat16 && !n.target.allowsOverflow())
 }
 
 // keepOverflow makes a NaN of all that a convolution which clamps gives at the edge of its range.

@@ -198,7 +198,7 @@ func (n node) filters() program.FloatClass {
 
 // limitsExponent reports whether the model keeps the operand of an Exp from making it overflow.
 func (n node) limitsExponent() bool {
-	const most = 44 // Its Exp is below 2^64, from which on [node.checkResult] counts a result as infinite.
+	const most = 44 // Its Exp is below [huge].
 	x := n.Operand(0)
 	before := node{x.Producer, n.pass}
 	switch x.From() {

@@ -27,6 +27,68 @@ func TestTheNaNOfAnOverflowIsKept(t *testing.T) {
 	})
 }
 
+// The weights are ordinary in size, but each layer's line up with its operand.
+func TestWeightsThatLineUpCannotOverflowUnseen(t *testing.T) {
+	const width = 256
+	aligned, signs := make([]float32, width*width), make([]float32, width)
+	for i := range aligned {
+		signs[i%width], aligned[i] = float32(1-i%2*2), float32(1-(i/width+i)%2*2)
+	}
+	checkRewrite(t, line8, "NaN kept", func(s *sample) {
+		op, axes := "MatMul", []int64{}
+		if s.flip() {
+			op, axes = "Conv", []int64{1, 1}
+		}
+		shape := append([]int64{width, width}, axes...)
+		s.Init("aligned", tensor.Of(aligned, shape...)).Init("mean", tensor.Of(slices.Repeat([]float32{1. / width}, width*width), shape...))
+		s.feed("x", tensor.Of(signs, append([]int64{1, width}, axes...)...), 0)
+		last := "x"
+		for range s.between(17, 19) {
+			s.Node(op, last+" aligned", last+"x")
+			last += "x"
+		}
+		s.Node(op, last+" mean", "b").Node(pick(s, "Relu", "HardSigmoid"), "b", "y")
+		s.result(tensor.TypeFloat32, "y")
+		require.True(s.t, math.IsNaN(s.values(s.run(s.Model())["y"])[0]))
+	})
+}
+
+func TestAMaxPoolKeepsTheNaNOfAnOverflow(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		x := s.floats(1, 1, 2, 2)
+		window := []*onnx.AttributeProto{attr("kernel_shape", []int64{2, 2}), pick(s, attr("pads", []int64{0, 1, 0, 1}), attr("auto_pad", "SAME_UPPER"))}
+		if s.flip() {
+			x, window = s.random(tensor.TypeFloat32, 100, 200, 1, 1, 2, 2), window[:1]
+			s.want = tensor.Map{"y": s.random(tensor.TypeFloat32, math.NaN(), 0, 1, 1, 1, 1)}
+		}
+		s.feed("x", x, 0)
+		addNodes(s.Graph, "MatMul x huge p; Sub p p zeros; Tanh x t; Add zeros t a").Node("MaxPool", "a", "y", window...)
+		s.result(tensor.TypeFloat32, "y")
+	}, func(s *sample, _ *onnx.Model, counts map[string]int) {
+		require.Equal(s.t, map[string]int{"NaN kept": 1}, counts, "it takes no check, and so no output")
+	})
+}
+
+func TestAllowingOverflowLeavesOnlyBrokenWeightsWatched(t *testing.T) {
+	start := func() *onnxtest.Graph {
+		return onnxtest.New().Input("x", tensor.TypeFloat32, 1, 2).Output("y", tensor.TypeFloat32, 1, 2)
+	}
+	allowed := line8
+	allowed.AllowOverflow = true
+	huge := addNodes(start(), "MatMul x huge a"+layerAndRelu)
+	assertUntouched(t, huge, allowed)
+	checks, err := lower.FloatChecks(huge.Model(), allowed)
+	require.NoError(t, err)
+	require.Len(t, checks, 1)
+	assert.Zero(t, checks[0].Limit)
+
+	for _, weights := range []string{"broken", "overflowed"} {
+		_, counts, err := lowerModel(addNodes(start(), "MatMul x "+weights+" a"+layerAndRelu).Model(), allowed)
+		require.NoError(t, err)
+		assert.Equal(t, map[string]int{"NaN kept": 1}, counts, weights)
+	}
+}
+
 func TestFloat16KeepsItsNaNsUnlessItIsAskedFor(t *testing.T) {
 	g := onnxtest.New().Input("x", tensor.TypeFloat16, 2, 2).Input("w", tensor.TypeFloat16, 2, 2).Output("y", tensor.TypeFloat16, 2, 2)
 	g.Node("MatMul", "x w", "a").Node("Relu", "a", "y")
@@ -108,9 +170,9 @@ func TestWhatCannotOverflowPassesTheChecks(t *testing.T) {
 	})
 }
 
-// Either the graph keeps a NaN, or no input below the limit overflows.
+// Unless the graph keeps a NaN or checks for it, no input below the limit overflows.
 func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
-	layers := []string{"MatMul $ v", "MatMul $ w", "Mul $ $", "Add $ $", "Mul $ factor", "Div $ epsilon", "Pow $ three", "Tanh $", "Abs $"}
+	layers := []string{"MatMul $ v", "MatMul $ w", "Mul $ $", "Add $ $", "Mul $ factor", "Div $ epsilon", "Pow $ three", "Tanh $", "Abs $", "Relu $", "Neg $", "Exp $", "Div x $", "Max $ x", "Mul $ x"}
 	orttest.Require(t)
 	harness.Property(t, 200, func(rt *rapid.T) {
 		s := &sample{Graph: onnxtest.New(), t: rt}
@@ -122,16 +184,21 @@ func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
 		}
 		addNodes(s.Input("x", tensor.TypeFloat32, 1, 2), nodes+"Identity "+last+" a"+layerAndRelu)
 		s.result(tensor.TypeFloat32, "b", "y")
-		m, _, err := lowerModel(s.Model(), line8)
+		m, counts, err := lowerModel(s.Model(), line8)
 		require.NoError(rt, err)
-		if m.HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "IsNaN" }) {
+		if counts["NaN kept"] > 0 {
 			return
 		}
 		checks, err := lower.FloatChecks(s.Model(), line8)
 		require.NoError(rt, err)
-		x := float32(math.Ldexp(0.999, cmp.Or(checks[0].Limit, 128)))
+		limit := 128
+		for _, check := range checks {
+			limit = cmp.Or(check.Limit, limit)
+		}
+		x := float32(math.Ldexp(0.999, limit))
 		require.Greater(rt, x, float32(1e6), "ordinary inputs pass")
-		s.inputs = tensor.Map{"x": tensor.Of([]float32{x, pick(s, x, 0, -x)}, 1, 2)}
-		require.False(rt, slices.ContainsFunc(s.values(s.run(m)["b"]), math.IsNaN))
+		s.inputs = tensor.Map{"x": tensor.Of([]float32{pick(s, x, -x), pick(s, x, 0, -x)}, 1, 2)}
+		outputs := s.run(lower.Guard(m, line8).Model)
+		require.True(rt, s.failsACheck(outputs) || !slices.ContainsFunc(s.values(outputs["b"]), math.IsNaN), "%s with %g and %v", nodes, scale, checks)
 	})
 }

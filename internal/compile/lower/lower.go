@@ -50,7 +50,7 @@ func Model(original *onnx.Model, t Target) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("inlining the model's functions: %w", err)
 	}
-	m = raiseToOpset9(m, t)
+	m = raiseOpset(m, t)
 	g, first, beforeIntegers := m.Index(), newPass(t), map[string]bool{}
 	checks := first.checkFloatInputs(g)
 	if replacements := first.checkResults(g); len(replacements) > 0 {
@@ -109,6 +109,7 @@ func (p *pass) rewriteGraph(g *onnx.Graph, replacements map[*onnx.Node][]*onnx.N
 		if name, nodes := p.rewriteNode(n); nodes != nil {
 			replacements[n] = nodes
 			counts[name]++
+			p.inheritOverflow(n, nodes)
 			continue
 		}
 		for _, body := range n.Bodies {

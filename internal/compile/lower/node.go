@@ -21,7 +21,7 @@ type pass struct {
 	laterRound bool
 	// beforeIntegers names the results that are quantized or cast to integers. All rounds share it, since a lowered quantizer looks like any arithmetic.
 	beforeIntegers map[string]bool
-	// overflowed is what [magnitudes.overflowed] found before the first round.
+	// overflowed is what [bounds.overflowed] found before the first round.
 	overflowed map[string]bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
@@ -117,6 +117,14 @@ func (n node) holds(i int, such func(float64) bool) bool {
 
 // declaresScales reports whether the file itself gives a quantizer several scales.
 func (n node) declaresScales() bool { return n.given(1) && at(n.In[1].Declared.Shape, 0, -1) > 1 }
+
+// producer returns the node that makes v, which is of use only if [onnx.Value.From] names one. v may be nil.
+func (n node) producer(v *onnx.Value) node {
+	if v == nil {
+		return node{pass: n.pass}
+	}
+	return node{v.Producer, n.pass}
+}
 
 // usesExtraOutputs reports whether anything reads an output after the first.
 func (n node) usesExtraOutputs() bool {

@@ -26,7 +26,7 @@ func Refusals(m *onnx.Model, t Target) (refused []onnx.NodeError) {
 func (p *pass) refusal(indexed *onnx.Node) string {
 	n := node{indexed, p}
 	// The last of these must see every node, in order.
-	if reason := cmp.Or(wideOperand(n), unsupportedForm(n), tooLongTopK(n), gridSampleRank(n), mistakenForStandard(n), brokenRule(n), computesFloat64(n)); reason != "" {
+	if reason := cmp.Or(wideOperand(n), unsupportedForm(n), tooLongTopK(n), gridSampleRank(n), mistakenForStandard(n), brokenRule(n), losesNaNInOldOpset(n), computesFloat64(n)); reason != "" {
 		return reason
 	}
 	for _, body := range n.Bodies {

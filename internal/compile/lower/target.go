@@ -22,6 +22,8 @@ type Target struct {
 	Largest map[string][]int64
 	// Float64AsFloat32 lets TensorRT compute float64 in float32 (allow_float64_as_float32).
 	Float64AsFloat32 bool
+	// AllowOverflow says that the user vouches for the range of the model's floats (allow_overflow).
+	AllowOverflow bool
 	// ReducedPrecision says that the user has asked for FP16, BF16 or INT8.
 	ReducedPrecision bool
 	// CalibratedInt8 says that it is INT8, so that TensorRT may quantize the operands of any layer.
@@ -34,6 +36,9 @@ type Target struct {
 }
 
 func everyTarget(Target) bool { return true }
+
+// allowsOverflow is true of reduced precision too: to ask for FP16 is to accept its range.
+func (t Target) allowsOverflow() bool { return t.AllowOverflow || t.ReducedPrecision }
 
 // hasOlderParser is true of line 8, which also computes int64 in 32 bits.
 func (t Target) hasOlderParser() bool { return !t.Has(abi.FeatureInt64) }

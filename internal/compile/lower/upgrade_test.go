@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/puretrt/puretrt/internal/compile/lower"
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
@@ -25,6 +26,34 @@ func TestANaNIsKeptBeforeOpset9(t *testing.T) {
 		require.Equal(s.t, map[string]int{"NaN kept": 1}, counts)
 		require.EqualValues(s.t, 9, m.Opset(""))
 	})
+}
+
+func TestANormalizationOfEachElementIsRaisedToOpset9(t *testing.T) {
+	checkRewrite(t, line8, "NaN kept", func(s *sample) {
+		s.feed("x", s.floats(2, 2, 3), 0)
+		s.Opset("", s.between(7, 8)).Init("scale", s.floats(2, 3)).Init("bias", s.floats(2, 3)).Init("mean", s.floats(2, 3))
+		s.Init("variance", s.random(tensor.TypeFloat32, 0.5, 2, 2, 3))
+		s.Node("BatchNormalization", "x scale bias mean variance", "a", attr("spatial", int64(0))).Node("Sqrt", "a", "b").Node("Relu", "b", "y")
+		s.result(tensor.TypeFloat32, "y")
+	})
+}
+
+func TestWhereANaNCannotBeKeptTheNodeIsRefused(t *testing.T) {
+	start := func() *onnxtest.Graph {
+		return onnxtest.New().Opset("", 6).Input("x", tensor.TypeFloat32, 1, 2).Output("y", tensor.TypeFloat32, 1, 2)
+	}
+	for _, nodes := range []string{"Sqrt x a", "MatMul x huge a"} {
+		refusesLast(t, refusal{addNodes(start(), nodes+layerAndRelu), "export the model at a later opset"}, line8, line10)
+	}
+	require.Empty(t, lower.Refusals(addNodes(start(), "Tanh x a"+layerAndRelu).Model(), line8))
+}
+
+func TestBFloat16IsRaisedToTheOpsetWhoseWhereTakesIt(t *testing.T) {
+	g := onnxtest.New().Opset("", 14).Input("x", tensor.TypeBFloat16, 2).Output("y", tensor.TypeBool, 2)
+	m, counts, err := lowerModel(g.Node("Relu", "x", "a").Node("IsNaN", "a", "y").Model(), line10)
+	require.NoError(t, err)
+	require.Equal(t, map[string]int{"NaN kept": 1}, counts)
+	require.EqualValues(t, 16, m.Opset(""))
 }
 
 func TestAnOldModelThatNeedsNoRewriteKeepsItsOpset(t *testing.T) {
