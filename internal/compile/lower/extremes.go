@@ -18,7 +18,6 @@ var extremeRewrites = []rewrite{
 	{"crossed bounds", onnx.Ops("Clip"), everyTarget, clipCrossed},
 	{nanKept, onnx.Ops("Clip HardSigmoid Max Min"), everyTarget, keepNaN},
 	{nanKept, onnx.Ops("Relu"), Target.losesNaNInRelu, keepNaN},
-	{nanKept, onnx.Ops("MaxPool"), everyTarget, keepNaNInPool},
 	{nanKept, onnx.Ops("ReduceMax ReduceMin"), everyTarget, keepNaNInReduction},
 	{"unused addend", onnx.Ops("Gemm"), everyTarget, dropAddend},
 	{"constant hidden", onnx.Ops("ConstantOfShape"), Target.simplifiesFloats, fillInfinity},
@@ -105,10 +104,10 @@ func (n node) losesNaN(i int) bool {
 
 // keepNaN passes on the NaN for which TensorRT gives the other operand or a bound.
 func keepNaN(n node) []*onnx.NodeProto {
-	var operands []string
-	for i, x := range n.Input {
+	var operands []int
+	for i := range n.Input {
 		if (i == 0 || n.Op() != "Clip") && n.losesNaN(i) {
-			operands = append(operands, x)
+			operands = append(operands, i)
 		}
 	}
 	if operands == nil {
@@ -116,35 +115,17 @@ func keepNaN(n node) []*onnx.NodeProto {
 	}
 	e := n.emit()
 	y := e.checked(n.Op(), n.Input...)
-	for _, x := range operands {
-		if n.overflowed[n.Output[0]] && n.dataType(0) == tensor.TypeFloat32 {
+	for _, i := range operands {
+		switch x, overflowed := n.input(i), n.overflowed[n.Output[0]]; {
+		case overflowed && n.Operand(i).From() != "" && n.producer(n.Operand(i)).keepsOverflow():
+			y = e.unlessOverflowed(x, y)
+		case overflowed && n.addsNaN():
 			y = e.add(y, e.zeroUnlessNaN(x))
-		} else {
+		default:
 			y = e.where(e.op("IsNaN", x), x, y)
 		}
 	}
 	return e.finish(y)
-}
-
-// zeroUnlessNaN emits a NaN where x has one, and 0 elsewhere. After a Conv in float32, a Where would cost three times as much.
-func (e *emitter) zeroUnlessNaN(x string) string {
-	return e.op("Floor", e.op("Reciprocal", e.add(e.op("Abs", x), e.number(2))))
-}
-
-// poolsNaN reports whether [keepNaNInPool] applies. It spares a deep network the output that a check would take.
-func (n node) poolsNaN() bool {
-	return n.Op() == "MaxPool" && n.Result(0) != nil && n.overflowed[n.Output[0]] && !n.marked() && n.opset() >= 9 && n.dataType(0) == tensor.TypeFloat32 &&
-		!n.mayHold(0, extreme) && !n.usesExtraOutputs() && !dilated(n) && n.AttrInt("ceil_mode", 0) == 0
-}
-
-// keepNaNInPool gives a NaN for a window that holds one.
-func keepNaNInPool(n node) []*onnx.NodeProto {
-	if !n.poolsNaN() {
-		return nil
-	}
-	e := n.emit()
-	found := e.with(n.Attr("auto_pad"), n.Attr("kernel_shape"), n.Attr("pads"), n.Attr("strides")).op("AveragePool", e.zeroUnlessNaN(n.input(0)))
-	return e.finish(e.add(e.checked("MaxPool", n.input(0)), found))
 }
 
 // keepNaNInReduction leaves alone the reductions of other rewrites, whose formulas pass a NaN on by another way.

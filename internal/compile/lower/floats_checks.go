@@ -132,7 +132,7 @@ const keepsNaNList = " Clip HardSigmoid Max Min ReduceMax ReduceMin Relu "
 // lostOfResults is [losses.own] for what the graph computes.
 func lostOfResults(n node, i int) program.FloatClass {
 	switch {
-	case n.clamps() && !n.keepsOverflow():
+	case n.clamps(toSaturation) && !n.keepsOverflow():
 		return program.NonFinite
 	case passesOverNaN[n.Op()] && !n.poolsNaN(), dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)):
 		return program.NaN
@@ -157,7 +157,7 @@ func staysFloat(v *onnx.Value) bool {
 func lostOfInputs(n node, i int) (lost program.FloatClass) {
 	op := n.Op()
 	switch {
-	case quantizesByRange[op], convolutions[op] && !n.overflowed[n.Output[0]]:
+	case quantizesByRange[op], (convolutions[op] || n.clamps(toSaturation)) && !n.overflowed[n.Output[0]]:
 		lost = program.NonFinite
 	case passesOverNaN[op], isQuantize(n.Node), products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
 		lost = program.NaN

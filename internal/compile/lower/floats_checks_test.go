@@ -37,7 +37,8 @@ func TestFloatChecks(t *testing.T) {
 	for nodes, want := range map[string]program.FloatClass{
 		"MatMul x w y":                     0,
 		"MatMul x huge a; Relu a y":        0, // A rewrite keeps it.
-		"MatMul x w a; Tanh a y":           0,
+		"MatMul x w a; Neg a y":            0,
+		"MatMul x w a; Tanh a y":           program.NonFinite,
 		"Relu x y":                         0, // A rewrite keeps it.
 		"Identity x a" + layerAndRelu:      program.NonFinite,
 		"Tanh x a" + layerAndRelu:          program.NaN,
@@ -128,13 +129,13 @@ func TestResultsAreCheckedForNaN(t *testing.T) {
 	})
 }
 
-func TestANaNIsCheckedBeforeAConvolutionThatClamps(t *testing.T) {
-	for groups, want := range map[int64]int{1: 0, 2: 1} {
+func TestANaNIsCheckedBeforeAConvolution(t *testing.T) {
+	for _, groups := range []int64{1, 2} {
 		g := onnxtest.New().Input("x", tensor.TypeFloat32, 1, 2, 2, 2).Init("w", tensor.Zeros(tensor.TypeFloat32, 2, 2/groups, 1, 1)).
 			Node("Sqrt", "x", "a").Node("Conv", "a w", "y", attr("group", groups)).Output("y", tensor.TypeFloat32, nil)
 		_, counts, err := lowerModel(g.Model(), line8)
 		require.NoError(t, err)
-		assert.Equal(t, want, counts["result checked for NaN"], groups)
+		assert.Equal(t, 1, counts["result checked for NaN"], groups)
 	}
 }
 

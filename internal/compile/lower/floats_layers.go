@@ -12,33 +12,98 @@ var convolutions = onnx.Ops("Conv ConvTranspose")
 
 // layerRewrites are for the layers whose own kernels lose a NaN or an infinity.
 var layerRewrites = []rewrite{
-	{"overflow kept", convolutions, everyTarget, keepOverflow},
+	{"overflow kept", products, everyTarget, keepOverflow},
+	{nanKept, onnx.Ops("MaxPool"), everyTarget, keepNaNInPool},
 	{"small float16 layer", onnx.Ops("Conv Gemm MatMul"), Target.simplifiesFloats, widenSmallLayer},
 }
 
-// clamps reports whether the node is a grouped or transposed convolution in floats. Some kernels
-// of those give -Inf or the least float for a NaN, and the greatest for +Inf.
-func (n node) clamps() bool {
-	return convolutions[n.Op()] && (n.Op() == "ConvTranspose" || n.AttrInt("group", 1) > 1) && n.isFloat(0) && n.Operand(0).From() != "DequantizeLinear"
+const saturatingList = "Atan Celu Elu Erf Exp Gelu HardSwish LogSoftmax Mish Selu Sigmoid Softmax Softplus Softsign Swish Tanh"
+
+var (
+	// toSaturation is the way of a layer's result to a node that keeps a NaN, but gives an ordinary number for the least float.
+	toSaturation = &path{onnx.Ops(rearrangeList, "Add BatchNormalization Cast Div LeakyRelu Mul PRelu Sub"), onnx.Ops(saturatingList)}
+	// toActivation also leads to the nodes that keep a NaN once they are rewritten.
+	toActivation = &path{toSaturation.through, onnx.Ops(saturatingList, keepsNaNList)}
+)
+
+// clamps reports whether the node is a convolution in floats. Some kernels of those give -Inf or the least float for a NaN, and the
+// greatest for +Inf. TensorRT can run a dense layer as a convolution, so that counts too if its result takes the given way.
+func (n node) clamps(way *path) bool {
+	if !products[n.Op()] || !n.isFloat(0) || n.Operand(0).From() == "DequantizeLinear" {
+		return false
+	}
+	return convolutions[n.Op()] || n.rank(0) == 2 && n.Operand(1).MayFold() && n.reaches(n.Result(0), way)
 }
 
-// keepsOverflow reports whether [keepOverflow] applies.
+// keepsOverflow reports whether [keepOverflow] applies. It cannot where the bias is a mask.
 func (n node) keepsOverflow() bool {
-	return n.clamps() && !n.marked() && n.opset() >= 9 && n.Result(0) != nil &&
-		(n.overflowed[n.Output[0]] || n.mayHold(0, maskedOut) || n.dataType(0) == tensor.TypeFloat16 && !n.target.allowsOverflow())
+	if n.Result(0) == nil || n.marked() || n.opset() < 9 {
+		return false
+	}
+	return (n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)) &&
+		!n.mayHold(2, extreme) && !n.holds(2, func(x float64) bool { return math.Abs(x) >= edgeOf(n.dataType(0)) })
 }
 
-// keepOverflow makes a NaN of all that a convolution which clamps gives at the edge of its range.
+// edgeOf returns the magnitude from which on a layer's result stands for a NaN.
+func edgeOf(dt tensor.DataType) float64 {
+	if dt == tensor.TypeFloat16 {
+		return 65504
+	}
+	return 3e38
+}
+
+// keepOverflow makes a NaN of all that a layer which clamps gives at the edge of its range.
 func keepOverflow(n node) []*onnx.NodeProto {
 	if !n.keepsOverflow() {
 		return nil
 	}
-	e, edge := n.emit(), 3e38
-	if n.dataType(0) == tensor.TypeFloat16 {
-		edge = 65504
-	}
+	e, result := n.emit(), n.Result(0)
 	y := e.checked(n.Op(), n.Input...)
-	return e.finish(e.where(e.op("Less", e.op("Abs", y), e.number(edge)), y, e.number(math.NaN())))
+	if len(result.Users) == 1 && !result.IsOutput && (node{result.Users[0], n.pass}).keepsOverflowInRelu() {
+		return e.finish(y)
+	}
+	return e.finish(e.unlessOverflowed(y, y))
+}
+
+// keepsOverflowInRelu reports whether the node is a Relu in which [keepNaN] does the work of [keepOverflow], in the same round.
+func (n node) keepsOverflowInRelu() bool {
+	return n.Op() == "Relu" && n.target.losesNaNInRelu() && !slices.Contains(n.target.ExcludeOps, "Relu") && n.losesNaN(0) && n.overflowed[n.Output[0]]
+}
+
+// unlessOverflowed emits y, or a NaN where x is one or is at the edge of its range.
+func (e *emitter) unlessOverflowed(x, y string) string {
+	edge := e.number(edgeOf(e.n.dataType(0)))
+	if e.n.addsNaN() {
+		root := e.op("Sqrt", e.sub(edge, e.op("Abs", x)))
+		return e.add(y, e.op("Floor", e.mul(root, e.number(0x1p-100))))
+	}
+	return e.where(e.op("Less", e.op("Abs", x), edge), y, e.number(math.NaN()))
+}
+
+// addsNaN reports whether the node computes in float32, where a Where after a Conv costs three times as much as to add a 0 or a NaN.
+func (n node) addsNaN() bool {
+	return n.dataType(0) == tensor.TypeFloat32 && !n.target.ReducedPrecision
+}
+
+// zeroUnlessNaN emits a NaN where x has one, and 0 elsewhere.
+func (e *emitter) zeroUnlessNaN(x string) string {
+	return e.op("Floor", e.op("Reciprocal", e.add(e.op("Abs", x), e.number(2))))
+}
+
+// poolsNaN reports whether [keepNaNInPool] applies. It spares a deep network the output that a check would take.
+func (n node) poolsNaN() bool {
+	return n.Op() == "MaxPool" && n.Result(0) != nil && n.overflowed[n.Output[0]] && !n.marked() && n.opset() >= 9 && n.addsNaN() &&
+		!n.mayHold(0, extreme) && !n.usesExtraOutputs() && !dilated(n) && n.AttrInt("ceil_mode", 0) == 0
+}
+
+// keepNaNInPool gives a NaN for a window that holds one.
+func keepNaNInPool(n node) []*onnx.NodeProto {
+	if !n.poolsNaN() {
+		return nil
+	}
+	e := n.emit()
+	found := e.with(n.Attr("auto_pad"), n.Attr("kernel_shape"), n.Attr("pads"), n.Attr("strides")).op("AveragePool", e.zeroUnlessNaN(n.input(0)))
+	return e.finish(e.add(e.checked("MaxPool", n.input(0)), found))
 }
 
 // widenSmallLayer computes in float32 a layer with too few channels for the tensor cores, whose float16 kernel gives 0 for -Inf.
@@ -46,7 +111,7 @@ func keepOverflow(n node) []*onnx.NodeProto {
 func widenSmallLayer(n node) []*onnx.NodeProto {
 	shape, y := n.OperandType(1).Shape, n.Result(0)
 	isSmall := func(channels int64) bool { return channels < 64 && channels%8 != 0 }
-	if n.dataType(0) != tensor.TypeFloat16 || n.clamps() || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || n.Operand(1).Data() == nil || y == nil {
+	if n.dataType(0) != tensor.TypeFloat16 || n.AttrInt("group", 1) > 1 || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || n.Operand(1).Data() == nil || y == nil {
 		return nil
 	}
 	// The other users of a marked Relu's operand are those of [keepNaN].

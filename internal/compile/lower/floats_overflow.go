@@ -17,7 +17,7 @@ import (
 func (b *bounds) overflowed() map[string]bool {
 	names := map[string]bool{}
 	for _, n := range b.main.AllNodes() {
-		y, loses := n.Result(0), dropsNaN[n.Op()] || passesOverNaN[n.Op()] || node{n, b.pass}.clamps()
+		y, loses := n.Result(0), dropsNaN[n.Op()] || passesOverNaN[n.Op()] || node{n, b.pass}.clamps(toActivation)
 		if y != nil && loses && (b.overflows(y) || slices.ContainsFunc(n.In, b.overflows)) {
 			names[y.Name] = true
 		}
@@ -54,7 +54,7 @@ func (b *bounds) inputLimits(lost map[*onnx.Value]loss) map[*onnx.Value]int {
 			exposed = append(exposed, v)
 		}
 		for _, user := range v.Users {
-			if (node{user, b.pass}).clamps() {
+			if (node{user, b.pass}).clamps(toSaturation) {
 				exposed = append(exposed, user.Result(0))
 			}
 		}

@@ -23,8 +23,29 @@ func TestTheNaNOfAnOverflowIsKept(t *testing.T) {
 	checkRewrite(t, line8, "NaN kept", func(s *sample) {
 		s.feed("x", tensor.Of([]float32{pick[float32](s, 200, 0), pick[float32](s, -200, 0)}, 1, 2), 0)
 		addNodes(s.Graph, pick(s, "MatMul x huge a", "MatMul x broken a", "MatMul x overflowed a", "Tanh x t; Gemm t huge p; MatMul p huge a")+layerAndRelu)
-		s.result(tensor.TypeFloat32, "y")
+		s.result(tensor.TypeFloat32, "b", "y")
+		// An infinity may stand for a NaN that a kernel has clamped.
+		b, y := s.values(s.run(s.Model())["b"]), make([]float32, 2)
+		for i := range y {
+			y[i] = float32(max(b[i], 0) + 0*b[i])
+		}
+		s.want = tensor.Map{"y": tensor.Of(y, 1, 2)}
 	})
+}
+
+func TestAMaskIsNotTakenForAnOverflow(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		dt := pick(s, tensor.TypeFloat16, tensor.TypeFloat32)
+		least := pick(s, -65504, math.Inf(-1))
+		mask := tensor.Zeros(dt, 2)
+		require.NoError(s.t, tensor.Convert(mask, tensor.Of([]float64{0, least}, 2)))
+		s.tolerance = 1e-2
+		s.feed("x", s.random(dt, -1, 1, 1, 2), 0)
+		s.Init("mask", mask).Init("v", s.random(dt, -1, 1, 2, 2))
+		s.Node("Tan", "x", "t") // It has no bound.
+		addNodes(s.Graph, pick(s, "Gemm t v mask a", "MatMul t v p; Add p mask a")+pick(s, "; Relu a y", "; Softmax a y", "; Max a x y"))
+		s.result(dt, "y")
+	}, func(*sample, *onnx.Model, map[string]int) {})
 }
 
 // The weights are ordinary in size, but each layer's line up with its operand.
@@ -85,7 +106,7 @@ func TestAllowingOverflowLeavesOnlyBrokenWeightsWatched(t *testing.T) {
 	for _, weights := range []string{"broken", "overflowed"} {
 		_, counts, err := lowerModel(addNodes(start(), "MatMul x "+weights+" a"+layerAndRelu).Model(), allowed)
 		require.NoError(t, err)
-		assert.Equal(t, map[string]int{"NaN kept": 1}, counts, weights)
+		assert.Equal(t, map[string]int{"NaN kept": 1, "overflow kept": 1}, counts, weights)
 	}
 }
 

@@ -42,8 +42,8 @@ func TestWhereANaNCannotBeKeptTheNodeIsRefused(t *testing.T) {
 	start := func() *onnxtest.Graph {
 		return onnxtest.New().Opset("", 6).Input("x", tensor.TypeFloat32, 1, 2).Output("y", tensor.TypeFloat32, 1, 2)
 	}
-	for _, nodes := range []string{"Sqrt x a", "MatMul x huge a"} {
-		refusesLast(t, refusal{addNodes(start(), nodes+layerAndRelu), "export the model at a later opset"}, line8, line10)
+	for _, nodes := range []string{"Sqrt x a; Relu a y", "Mul x huge a; Sub a a b; Relu b y"} {
+		refusesLast(t, refusal{addNodes(start(), nodes), "export the model at a later opset"}, line8, line10)
 	}
 	require.Empty(t, lower.Refusals(addNodes(start(), "Tanh x a"+layerAndRelu).Model(), line8))
 }
