@@ -107,18 +107,14 @@ func keepNaNInPool(n node) []*onnx.NodeProto {
 }
 
 // widenSmallLayer computes in float32 a layer with too few channels for the tensor cores, whose float16 kernel gives 0 for -Inf.
-// Before a Relu that is right.
+// Before a Relu that is right, unless overflow is watched.
 func widenSmallLayer(n node) []*onnx.NodeProto {
 	shape, y := n.OperandType(1).Shape, n.Result(0)
 	isSmall := func(channels int64) bool { return channels < 64 && channels%8 != 0 }
 	if n.dataType(0) != tensor.TypeFloat16 || n.AttrInt("group", 1) > 1 || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || n.Operand(1).Data() == nil || y == nil {
 		return nil
 	}
-	// The other users of a marked Relu's operand are those of [keepNaN].
-	isOnlyUse := func(user *onnx.Node) bool {
-		return user.Op() == "Relu" && (len(y.Users) == 1 || node{user, n.pass}.marked())
-	}
-	if !y.IsOutput && slices.ContainsFunc(y.Users, isOnlyUse) {
+	if !n.overflowed[y.Name] && !y.IsOutput && len(y.Users) == 1 && y.Users[0].Op() == "Relu" {
 		return nil
 	}
 	e, operands := n.emit(), make([]string, len(n.In))
