@@ -9,6 +9,7 @@ func Bounds(m *onnx.Model, name string, size float64) (channels [][2]float64, sp
 	b := newPass(Target{}).newBounds(g)
 	b.of(g.Lookup(name))
 	clear(b.found)
+	clear(b.results)
 	for _, in := range m.Inputs() {
 		if onnx.IsFloat(in.DataType) {
 			b.found[g.Lookup(in.Name)] = within(size).everywhere()

@@ -109,7 +109,7 @@ func (n node) specialsOfResult() (s specials) {
 	op := n.Op()
 	made := n.makes()
 	switch {
-	case (op == "Softmax" || maskOperand[op] > 0) && s&(mask|masked) != 0:
+	case (op == "Softmax" || op == "LogSoftmax" || maskOperand[op] > 0) && s&(mask|masked) != 0:
 		s = s&^(mask|masked) | maskedOut
 	case n.replacesNaN():
 		s &^= maskedOut

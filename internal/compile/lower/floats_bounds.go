@@ -2,6 +2,7 @@ package lower
 
 import (
 	"math"
+	"strings"
 
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/tensor"
@@ -12,23 +13,26 @@ const (
 	ordinaryInput = 20
 	// mostElements bounds a size that is not known.
 	mostElements = 0x1p31
-	// mostChannels is how many get an interval each.
-	mostChannels = 1 << 14
+	// mostChannels is how many of a tensor get an interval each, and mostIntervals how many of a graph.
+	mostChannels  = 1 << 14
+	mostIntervals = 1 << 22
 )
 
 // bounds bounds the tensors of a graph by interval arithmetic. It takes the inputs, and the results of the
 // nodes that [node.makes] and [node.filters] name, to be finite: where more would be lost, they are checked.
 type bounds struct {
 	*pass
-	main  *onnx.Graph
-	found map[*onnx.Value]bound
-	// These hold what was read from the weights, whatever the size of the inputs.
-	constants    map[*onnx.Value]bound
+	main    *onnx.Graph
+	found   map[*onnx.Value]bound
+	results map[*onnx.Node]bound
+	// intervals counts those of the results.
+	intervals int
+	// convolutions has what was read from the weights, whatever the size of the inputs.
 	convolutions map[*onnx.Node]convolved
 }
 
 func (p *pass) newBounds(g *onnx.Graph) *bounds {
-	return &bounds{p, g, map[*onnx.Value]bound{}, map[*onnx.Value]bound{}, map[*onnx.Node]convolved{}}
+	return &bounds{pass: p, main: g, found: map[*onnx.Value]bound{}, results: map[*onnx.Node]bound{}, convolutions: map[*onnx.Node]convolved{}}
 }
 
 // overflows reports whether v may hold a NaN that no check would find.
@@ -46,7 +50,7 @@ func (b *bounds) of(v *onnx.Value) bound {
 }
 
 func (b *bounds) find(v *onnx.Value) bound {
-	if constant, known := b.ofConstant(v); known {
+	if constant, known := b.ofConstant(b.main.Model, v); known {
 		return constant
 	}
 	switch dt := v.Type.DataType(); {
@@ -56,17 +60,35 @@ func (b *bounds) find(v *onnx.Value) bound {
 		return ofIntegers(v).everywhere()
 	case v.Producer != nil && v.Producer.Graph.Opset() < 9 && (node{v.Producer, b.pass}).makes() != 0: // It cannot be checked.
 		return undefined.everywhere()
-	case b.target.allowsOverflow():
-		return b.ofBrokenWeights(v).everywhere()
+	case v.Producer == nil && b.target.allowsOverflow():
+		return b.of(nil)
 	case v.IsInput:
 		return within(1 << ordinaryInput).everywhere()
 	case v.Producer == nil: // A loop's variable can grow with each turn.
 		return undefined.everywhere()
-	case dt == tensor.TypeFloat16 && !v.MayFold() && (!keepsValues[v.From()] || v.From() == "Cast"): // No bound fits so narrow a range.
-		return undefined.everywhere()
+	case dt == tensor.TypeFloat16 && !b.target.allowsOverflow() && !v.MayFold() && (!keepsValues[v.From()] || strings.HasPrefix(v.From(), "Cast")):
+		return undefined.everywhere() // No bound fits so narrow a range.
 	}
-	inFloat32 := func(x float64) float64 { return float64(float32(x)) }
-	return b.ofResult(node{v.Producer, b.pass}).each(func(a interval) interval { return a.rising(inFloat32) })
+	if _, done := b.results[v.Producer]; !done {
+		b.results[v.Producer] = b.ofNode(node{v.Producer, b.pass})
+	}
+	return b.results[v.Producer]
+}
+
+// ofNode bounds all the float results of a node. Where overflow is allowed, it only tells whether they follow from weights that are not finite.
+func (b *bounds) ofNode(n node) bound {
+	if b.target.allowsOverflow() {
+		if all := b.ofOperands(n); all.isUndefined() || all.isInfinite() && products[n.Op()] {
+			return undefined.everywhere()
+		}
+		return b.of(nil)
+	}
+	result := b.ofResult(n)
+	b.intervals += len(result.channels)
+	if b.intervals > mostIntervals {
+		result = result.whole().everywhere()
+	}
+	return result.each(func(a interval) interval { return a.rising(func(x float64) float64 { return float64(float32(x)) }) })
 }
 
 // ofIntegers is also for the floats of fewer than 16 bits.
@@ -80,17 +102,6 @@ func ofIntegers(v *onnx.Value) interval {
 		return within(mostElements)
 	}
 	return within(math.Ldexp(1, max(v.Type.DataType().Bits(), 16)))
-}
-
-// ofBrokenWeights only tells whether v follows from weights that are not finite.
-func (b *bounds) ofBrokenWeights(v *onnx.Value) interval {
-	if v.Producer == nil {
-		return interval{}
-	}
-	if all := b.ofOperands(node{v.Producer, b.pass}); all.isUndefined() || all.isInfinite() && products[v.From()] {
-		return undefined
-	}
-	return interval{}
 }
 
 // ofOperands joins the operands that are floats, and the results of the node's bodies.

@@ -6,12 +6,15 @@ import (
 	"github.com/puretrt/puretrt/internal/program"
 )
 
-// ofResult bounds all the float results of a node.
+// ofResult is [bounds.ofNode] before rounding.
 func (b *bounds) ofResult(n node) bound {
 	for i, v := range n.In {
 		if (i != 1 || n.Op() != "Conv") && b.overflows(v) { // Its rule reads a Conv's weights.
 			return undefined.everywhere()
 		}
+	}
+	if n.reducesNothing() {
+		return undefined.everywhere()
 	}
 	if size, is := n.dividesByNorm(); is {
 		return within(size).everywhere()
@@ -53,8 +56,10 @@ func (b *bounds) ofChannels(n node) bound {
 		return x.each(interval.negated)
 	case "Relu":
 		return x.with(b.of(nil), interval.greater)
-	case "Gelu", "HardSwish", "Mish", "Softplus":
+	case "Gelu", "HardSwish", "Mish":
 		return x.each(interval.rectified)
+	case "Softplus":
+		return x.each(interval.rectified).with(b.of(nil), interval.greater)
 	case "LeakyRelu":
 		return x.each(func(a interval) interval { return a.sloped(n.attribute("alpha", 0.01)) })
 	case "PRelu":

@@ -107,3 +107,17 @@ func TestANormalizationKeepsADeepNetworkBounded(t *testing.T) {
 		assert.Less(t, channels[0][1], 20.0, normalization)
 	}
 }
+
+func TestWhatMayGiveANaNHasNoBound(t *testing.T) {
+	for _, nodes := range []string{
+		"Greater x zero c; Where c zero least m; Add m m a; Softmax a y",
+		"NonZero x i; CastLike i x a; ReduceMean a y",
+		"Abs x a; Add a tiny b; Mul b tiny c; Log c d; MatMul d w y",
+		"CastLike x half y",
+	} {
+		g := onnxtest.New().Opset("", 17).Input("x", tensor.TypeFloat32, 2, 2).Init("half", tensor.Zeros(tensor.TypeFloat16))
+		g.Init("least", tensor.Of([]float32{-math.MaxFloat32})).Init("tiny", tensor.Of([]float32{1e-30}))
+		channels, _ := lower.Bounds(addNodes(g, nodes).Output("y", tensor.TypeUndefined, nil).Model(), "y", 1<<20)
+		assert.True(t, math.IsNaN(channels[0][1]), nodes)
+	}
+}

@@ -9,12 +9,12 @@ import (
 )
 
 // ofConstant bounds v if its elements are known. A vector that is laid along the channels gets an interval for each.
-func (b *bounds) ofConstant(v *onnx.Value) (bound, bool) {
-	all, done := b.constants[v]
+func (p *pass) ofConstant(m *onnx.Model, v *onnx.Value) (bound, bool) {
+	all, done := p.constants[v]
 	if done {
 		return all, all.channels != nil
 	}
-	data, known := b.dataOf(v)
+	data, known := dataOf(m, v)
 	shape, least, most := data.Shape(), float32(math.Inf(1)), float32(math.Inf(-1))
 	axis := slices.Index(shape, shape.Len())
 	perChannel := axis >= 0 && axis < len(shape)-1 && shape.Len() > 1 && shape.Len() <= mostChannels
@@ -38,14 +38,14 @@ func (b *bounds) ofConstant(v *onnx.Value) (bound, bool) {
 	case !perChannel:
 		all = interval{float64(least), float64(most)}.everywhere()
 	}
-	b.constants[v] = all
+	p.constants[v] = all
 	return all, known
 }
 
 // ofVector bounds operand i, which has an element for each channel of the first.
 func (b *bounds) ofVector(n node, i int) bound {
 	values, known := n.constant(i)
-	if !known || len(values) == 0 || n.rank(0) < 3 {
+	if !known || len(values) == 0 || len(values) > mostChannels || n.rank(0) < 3 {
 		return b.of(n.Operand(i))
 	}
 	vector := bound{spatial: n.rank(0) - 2}
@@ -53,15 +53,6 @@ func (b *bounds) ofVector(n node, i int) bound {
 		vector.channels = append(vector.channels, exactly(x))
 	}
 	return vector
-}
-
-// dataOf returns v's elements, or the one that fills it. The parser reports a tensor that cannot be read.
-func (b *bounds) dataOf(v *onnx.Value) (tensor.Tensor, bool) {
-	if t := elements(v); t != nil {
-		data, err := b.main.Model.Tensor(t)
-		return data, err == nil
-	}
-	return v.Folded()
 }
 
 // inPieces visits a tensor's elements, that many at a time. It reports whether their type converts to float32.
@@ -85,7 +76,7 @@ type convolved struct{ operand, sums []interval }
 // would be far wider, since a normalization that is folded into the weights scales each channel by another factor.
 func (b *bounds) ofConv(n node) (bound, bool) {
 	shape, groups := n.OperandType(1).Shape, n.AttrInt("group", 1)
-	if n.Operand(1).Data() == nil || len(shape) < 3 || shape.Len() <= 0 || groups < 1 || shape[0]%groups != 0 || max(shape[0], shape[1]*groups) > mostChannels {
+	if b.intervals > mostIntervals || n.Operand(1).Data() == nil || len(shape) < 3 || shape.Len() <= 0 || groups < 1 || shape[0]%groups != 0 || max(shape[0], shape[1]*groups) > mostChannels {
 		return bound{}, false
 	}
 	spatial := len(shape) - 2

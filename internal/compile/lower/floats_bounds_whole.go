@@ -11,6 +11,8 @@ var (
 	picks = onnx.Ops(rearrangeList, `Compress ConcatFromSequence DepthToSpace If Loop OneHot Range ReduceMax ReduceMin ReverseSequence Scan Scatter
 		ScatterElements ScatterND SequenceAt SequenceConstruct SequenceInsert SpaceToDepth SplitToSequence TensorScatter TopK Unique`)
 	picksOrFills = onnx.Ops("CenterCropPad ConstantOfShape MaxRoiPool MaxUnpool Pad SequenceEmpty ThresholdedRelu Trilu")
+	// needsElements are the reductions whose result for an empty tensor is not finite.
+	needsElements = onnx.Ops("ReduceLogSumExp ReduceMax ReduceMean ReduceMin")
 	// normalizations square their operand, and have a scale and a bias after it.
 	normalizations = onnx.Ops("GroupNormalization InstanceNormalization LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 )
@@ -24,9 +26,9 @@ func (b *bounds) ofWhole(n node) interval {
 		return b.ofOperands(n).union(n.attribute("value", 0))
 	case picks[op] && n.AttrString("reduction", "none") == "none":
 		return b.ofOperands(n)
-	case op == "Sigmoid" || op == "HardSigmoid" || op == "Softmax" && x.high <= math.MaxFloat32:
+	case op == "Sigmoid" || op == "HardSigmoid" || op == "Softmax" && !x.isInfinite():
 		return interval{0, 1}
-	case op == "LogSoftmax" && x.high <= math.MaxFloat32:
+	case op == "LogSoftmax" && !x.isInfinite():
 		return interval{x.low - x.high - math.Log(mostElements), 0}
 	case op == "Reciprocal":
 		return exactly(1).over(x)
@@ -38,14 +40,19 @@ func (b *bounds) ofWhole(n node) interval {
 		return undefined
 	case products[op], op == "Einsum" && len(n.In) == 2, op == "com.microsoft.FusedMatMul":
 		return product(x, of(1), n.productsSummed()).times(n.attribute("alpha", 1)).plus(of(2).times(n.attribute("beta", 1))).summed()
-	case normalizations[op]:
+	case normalizations[op] && !n.usesExtraOutputs() && !n.attribute("epsilon", 1e-5).hasZero():
 		count := n.lengthOf(0, n.firstNormalized())
 		return within(math.Sqrt(count)).times(of(1)).plus(of(2)).after(product(x, x, 4*count))
 	}
 	switch op {
 	case "Acos", "Asin", "Bernoulli", "Cos", "EyeLike", "Hardmax", "LpNormalization", "Sin", "Softsign":
 		return within(4)
-	case "Acosh", "Asinh", "Atanh", "Log", "ReduceLogSum":
+	case "Acosh", "Asinh", "Atanh":
+		return within(128)
+	case "Log", "ReduceLogSum":
+		if x.hasZero() && n.makes() == 0 { // A positive number may have underflowed.
+			return interval{math.Inf(-1), 128}
+		}
 		return within(128)
 	case "Ceil", "Floor", "ReduceLogSumExp", "Round":
 		return x.plus(within(32))
@@ -126,10 +133,27 @@ func (n node) summands() float64 {
 	return min(float64(most), mostElements)
 }
 
+// reducesNothing reports whether the node may take the mean or the extreme of no elements, because data decides their number.
+func (n node) reducesNothing() bool {
+	if !needsElements[n.Op()] {
+		return false
+	}
+	least, most := n.Summands().Bounds(func(axis onnx.Axis) (low, high int64) {
+		if axis == (onnx.Axis{}) {
+			return 0, mostElements
+		}
+		return 1 << 10, 1 << 10
+	})
+	return least == 0 && most > 0
+}
+
 // productsSummed bounds how many products a layer adds up. The probabilities of a Softmax count as one.
 func (n node) productsSummed() float64 {
+	if n.Op() == "Einsum" {
+		return n.lengthOf(0, 0) * n.lengthOf(1, 0)
+	}
 	if n.Op() != "MatMul" {
-		if shape := n.OperandType(1).Shape; len(shape) >= 2 && shape.Len() > 0 && n.Op() != "Einsum" {
+		if shape := n.OperandType(1).Shape; len(shape) >= 2 && shape.Len() > 0 {
 			return float64(shape.Len() / min(shape[0], shape[1]))
 		}
 		return n.lengthOf(1, 0)

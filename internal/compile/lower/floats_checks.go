@@ -90,13 +90,14 @@ const huge = 0x1p64
 func (n node) checksHuge() bool {
 	y := n.Result(0)
 	return y != nil && y.Type.DataType() == tensor.TypeFloat32 && !n.target.allowsOverflow() && n.Op() != "Log" &&
-		(n.makes()|n.filters())&program.Infinite != 0 && n.reaches(y, toLayer)
+		n.makes()&program.Infinite != 0 && n.reaches(y, toLayer)
 }
 
 // checkResult fails a run in which c, the node's copy, gives one of the classes that would be lost.
 func (n node) checkResult(c *onnx.NodeProto, l loss) []*onnx.NodeProto {
 	e := n.emit()
 	c.Output[0] = e.fresh("unchecked")
+	n.overflowed[c.Output[0]] = n.overflowed[n.Output[0]]
 	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
 	scaled := y
 	if n.checksHuge() {
@@ -132,7 +133,7 @@ const keepsNaNList = " Clip HardSigmoid Max Min ReduceMax ReduceMin Relu "
 // lostOfResults is [losses.own] for what the graph computes.
 func lostOfResults(n node, i int) program.FloatClass {
 	switch {
-	case n.clamps(toSaturation) && !n.keepsOverflow():
+	case i < 2 && (n.clamps(toSaturation) && !n.keepsOverflow() || fusesActivation[n.Op()] && !n.passesNaNOn(i)): // A bias may be a mask.
 		return program.NonFinite
 	case passesOverNaN[n.Op()] && !n.poolsNaN(), dropsNaN[n.Op()] && !n.passesNaNOn(i) && staysFloat(n.Result(0)):
 		return program.NaN
@@ -157,7 +158,7 @@ func staysFloat(v *onnx.Value) bool {
 func lostOfInputs(n node, i int) (lost program.FloatClass) {
 	op := n.Op()
 	switch {
-	case quantizesByRange[op], (convolutions[op] || n.clamps(toSaturation)) && !n.overflowed[n.Output[0]]:
+	case quantizesByRange[op], (convolutions[op] || fusesActivation[op] || i < 2 && n.clamps(toSaturation)) && !n.overflowed[n.Output[0]]:
 		lost = program.NonFinite
 	case passesOverNaN[op], isQuantize(n.Node), products[op] && n.target.CalibratedInt8, dropsNaN[op] && !n.passesNaNOn(i):
 		lost = program.NaN
@@ -170,15 +171,16 @@ func lostOfInputs(n node, i int) (lost program.FloatClass) {
 
 // passesNaNOn reports whether a rewrite will keep a NaN in operand i.
 func (n node) passesNaNOn(i int) bool {
-	op := n.Op()
-	if !keepsNaN[op] || op == "Clip" && i > 0 || !n.losesNaN(i) {
+	switch op := n.Op(); {
+	case fusesActivation[op]: // Its parts inherit the overflow.
+		return n.overflowed[n.Output[0]] && n.opset() >= 9
+	case !keepsNaN[op] || op == "Clip" && i > 0 || !n.losesNaN(i):
 		return false
+	case op == "ReduceMax" || op == "ReduceMin":
+		name, _ := n.rewriteNode(n.Node) // One that another rewrite takes first loses it.
+		return name == nanKept
 	}
-	if op != "ReduceMax" && op != "ReduceMin" {
-		return true
-	}
-	name, _ := n.rewriteNode(n.Node) // A reduction that another rewrite takes first loses it.
-	return name == nanKept
+	return true
 }
 
 // showsSubnormals reports whether taking a subnormal in operand i for 0 is more than rounding.

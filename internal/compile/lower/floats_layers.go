@@ -35,13 +35,27 @@ func (n node) clamps(way *path) bool {
 	return convolutions[n.Op()] || n.rank(0) == 2 && n.Operand(1).MayFold() && n.reaches(n.Result(0), way)
 }
 
-// keepsOverflow reports whether [keepOverflow] applies. It cannot where the bias is a mask.
+// keepsOverflow reports whether [keepOverflow] applies. It cannot where the layer adds a mask.
 func (n node) keepsOverflow() bool {
 	if n.Result(0) == nil || n.marked() || n.opset() < 9 {
 		return false
 	}
-	return (n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)) &&
-		!n.mayHold(2, extreme) && !n.holds(2, func(x float64) bool { return math.Abs(x) >= edgeOf(n.dataType(0)) })
+	return (n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)) && !n.addsMask()
+}
+
+// addsMask reports whether a layer's bias is a mask. That of a dense layer may also be computed, or be the least float among its weights.
+func (n node) addsMask() bool {
+	constant := func(i int) interval {
+		if all, known := n.ofConstant(n.Graph.Model, n.Operand(i).Through("Cast", "Expand", "Identity", "Reshape", "Squeeze", "Tile", "Unsqueeze")); known {
+			return all.whole()
+		}
+		return interval{}
+	}
+	edge, dense := edgeOf(n.dataType(0)), !convolutions[n.Op()]
+	if n.given(2) && (n.mayHold(2, extreme) || constant(2).size() >= edge || dense && !n.Operand(2).MayFold()) {
+		return true
+	}
+	return dense && constant(1).low <= -edge && !constant(1).isInfinite()
 }
 
 // edgeOf returns the magnitude from which on a layer's result stands for a NaN.

@@ -54,7 +54,7 @@ func (b *bounds) inputLimits(lost map[*onnx.Value]loss) map[*onnx.Value]int {
 			exposed = append(exposed, v)
 		}
 		for _, user := range v.Users {
-			if (node{user, b.pass}).clamps(toSaturation) {
+			if fusesActivation[user.Op()] || (node{user, b.pass}).clamps(toSaturation) {
 				exposed = append(exposed, user.Result(0))
 			}
 		}
@@ -71,7 +71,8 @@ func (b *bounds) inputLimits(lost map[*onnx.Value]loss) map[*onnx.Value]int {
 		}
 		set(sort.Search(widest, func(power int) bool {
 			set(power + 1)
-			larger := bounds{b.pass, b.main, maps.Clone(inputBounds), b.constants, b.convolutions}
+			larger := b.newBounds(b.main)
+			larger.found, larger.convolutions = maps.Clone(inputBounds), b.convolutions
 			return len(inputs) > 0 && power >= ordinaryInput && slices.ContainsFunc(exposed, func(v *onnx.Value) bool {
 				return larger.overflows(v) || lost[v].classes&program.Infinite != 0 && larger.of(v).whole().isInfinite() && !b.of(v).whole().isInfinite()
 			})

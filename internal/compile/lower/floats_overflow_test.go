@@ -15,6 +15,7 @@ import (
 	"github.com/puretrt/puretrt/internal/onnx"
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/internal/ort/orttest"
+	"github.com/puretrt/puretrt/internal/program"
 	"github.com/puretrt/puretrt/tensor"
 	"github.com/puretrt/puretrt/tests/harness"
 )
@@ -221,5 +222,47 @@ func TestInputsBelowTheLimitDoNotOverflow(t *testing.T) {
 		s.inputs = tensor.Map{"x": tensor.Of([]float32{pick(s, x, -x), pick(s, x, 0, -x)}, 1, 2)}
 		outputs := s.run(lower.Guard(m, line8).Model)
 		require.True(rt, s.failsACheck(outputs) || !slices.ContainsFunc(s.values(outputs["b"]), math.IsNaN), "%s with %g and %v", nodes, scale, checks)
+	})
+}
+
+func TestADenseLayerMayAddAMask(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", tensor.Of([]float32{1, 0}, 1, 2), 0)
+		s.Init("far", tensor.Of([]float32{-1e30})).Init("least", tensor.Of([]float32{0, -math.MaxFloat32, 0, 0}, 2, 2))
+		s.Node("Tan", "x", "t") // It has no bound.
+		addNodes(s.Graph, "Greater x zero c;"+pick(s, "Where c zero masked m; Gemm t w m a", "Where c zero far m; Gemm t w m a", "MatMul t least a")+"; Softmax a y")
+		s.result(tensor.TypeFloat32, "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		require.False(s.t, s.failsACheck(s.run(lower.Guard(m, line8).Model)))
+	})
+}
+
+func TestAFiniteMaskIsNotTakenForAnInfinity(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", tensor.Of([]float32{1, 0}, 1, 2), 0)
+		s.feed("mask", tensor.Of([]float32{0, -1e30}, 1, 2), 0)
+		addNodes(s.Graph, "Add x mask m; Max m m a"+layerAndRelu)
+		s.result(tensor.TypeFloat32, "y")
+	}, func(s *sample, m *onnx.Model, _ map[string]int) {
+		require.False(s.t, s.failsACheck(s.run(lower.Guard(m, line8).Model)))
+	})
+}
+
+func TestAFusedLayerTakesNoInputThatItOverflowsOn(t *testing.T) {
+	g := onnxtest.New().Input("x", tensor.TypeFloat32, 1, 2, 1).Init("w", tensor.Of([]float32{8, -8}, 1, 2, 1)).Output("y", tensor.TypeFloat32, nil)
+	checks, err := lower.FloatChecks(g.Node("com.microsoft.FusedConv", "x w", "y", attr("activation", "Relu")).Model(), line8)
+	require.NoError(t, err)
+	require.Len(t, checks, 1)
+	assert.Equal(t, program.NonFinite, checks[0].Refused)
+	assert.Positive(t, checks[0].Limit)
+}
+
+func TestAFusedLayerKeepsTheNaNOfAnOverflowWithoutACheck(t *testing.T) {
+	checkSamples(t, line8, func(s *sample) {
+		s.feed("x", s.floats(1, 2), 0)
+		addNodes(s.Graph, "Sinh x t") // It has no bound.
+		s.contrib("FusedGemm", "y", []string{"t", "w"}, attr("activation", "Relu"))
+	}, func(s *sample, _ *onnx.Model, counts map[string]int) {
+		require.Equal(s.t, map[string]int{"fused activation": 1, "NaN kept": 1, "overflow kept": 1}, counts)
 	})
 }

@@ -14,7 +14,7 @@ import (
 var fusedRewrites = []rewrite{
 	{"fused Gelu", onnx.Ops(microsoft("BiasGelu BiasSplitGelu FastGelu Gelu QuickGelu")), everyTarget, supported(fusedGelu)},
 	{"FusedMatMul", onnx.Ops(microsoft("FusedMatMul")), everyTarget, supported(fusedMatMul)},
-	{"fused activation", onnx.Ops(microsoft("FusedConv FusedGemm")), everyTarget, supported(fusedActivation)},
+	{"fused activation", fusesActivation, everyTarget, supported(fusedActivation)},
 	{"fused normalization", onnx.Ops("SimplifiedLayerNormalization"), everyTarget, supported(simplifiedLayerNorm)},
 	{"fused normalization", onnx.Ops(microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization")), everyTarget, supported(skipLayerNorm)},
 	{"fused embedding", onnx.Ops(microsoft("EmbedLayerNormalization")), everyTarget, supported(embedLayerNorm)},
@@ -83,6 +83,8 @@ func fusedMatMul(n node) []*onnx.NodeProto {
 	}
 	return e.finish(y)
 }
+
+var fusesActivation = onnx.Ops(microsoft("FusedConv FusedGemm"))
 
 // activationParameters names the parameters of the activations that ONNX Runtime fuses into Conv and Gemm.
 var activationParameters = map[string][]string{

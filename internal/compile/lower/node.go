@@ -25,10 +25,11 @@ type pass struct {
 	overflowed map[string]bool
 	// folded holds the values that this pass has turned into constants.
 	folded map[*onnx.Value]bool
-	// specials caches specialsOf, signs signOf, and reached reaches.
-	specials map[*onnx.Value]specials
-	signs    map[*onnx.Value]sign
-	reached  map[departure]bool
+	// specials caches specialsOf, signs signOf, reached reaches, and constants ofConstant.
+	constants map[*onnx.Value]bound
+	specials  map[*onnx.Value]specials
+	signs     map[*onnx.Value]sign
+	reached   map[departure]bool
 	// facts is what [node.survey] found.
 	facts *survey
 	carried
@@ -38,7 +39,7 @@ func newPass(t Target) *pass {
 	return &pass{
 		target: t, folded: map[*onnx.Value]bool{}, rounded: map[*onnx.Value]bool{}, specials: map[*onnx.Value]specials{},
 		wide: map[*onnx.TensorProto]int64{}, reached: map[departure]bool{}, signs: map[*onnx.Value]sign{}, beforeIntegers: map[string]bool{},
-		carried: newCarried(),
+		constants: map[*onnx.Value]bound{}, carried: newCarried(),
 	}
 }
 
@@ -147,13 +148,19 @@ func elements(v *onnx.Value) *onnx.TensorProto {
 	return v.Constant
 }
 
-// numbers returns v's elements, and whether they are known. The parser reports a tensor that cannot be read.
-func (n node) numbers(v *onnx.Value) ([]float64, bool) {
+// dataOf returns v's elements, or else the one that fills it. The parser reports a tensor that cannot be read.
+func dataOf(m *onnx.Model, v *onnx.Value) (tensor.Tensor, bool) {
 	data, known := v.Folded()
 	if t := elements(v); !known && t != nil {
-		filler, err := n.Graph.Model.Tensor(t)
-		data, known = filler, err == nil
+		filler, err := m.Tensor(t)
+		return filler, err == nil
 	}
+	return data, known
+}
+
+// numbers returns v's elements, and whether they are known.
+func (n node) numbers(v *onnx.Value) ([]float64, bool) {
+	data, known := dataOf(n.Graph.Model, v)
 	if !known {
 		return nil, false
 	}

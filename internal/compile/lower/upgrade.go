@@ -22,7 +22,7 @@ func raiseOpset(m *onnx.Model, t Target) *onnx.Model {
 		n := node{indexed, p}
 		e, c := n.emit(), n.Copy()
 		switch op := n.Op(); {
-		case op == "BatchNormalization" && n.AttrInt("spatial", 1) == 0: // Its parameters have an element for each of a sample's.
+		case op == "BatchNormalization" && n.AttrInt("spatial", 1) == 0 && len(elements(n.Operand(1)).GetDims()) != 1: // Its parameters have an element for each of a sample's.
 			deviation := e.op("Sqrt", e.add(n.input(4), e.number(float64(n.AttrFloat("epsilon", 1e-5)))))
 			respelt[indexed] = e.finish(e.add(e.mul(e.div(e.sub(n.input(0), n.input(3)), deviation), n.input(1)), n.input(2)))
 			continue
@@ -66,7 +66,7 @@ func losesNaNInOldOpset(n node) string {
 		}
 	}
 	if n.overflowed[n.Output[0]] {
-		return "TensorRT may turn a NaN into a number here, which opset 9 is needed to prevent: export the model at a later opset"
+		return "TensorRT may turn a NaN into a number here, which opset 9 is needed to prevent: export the model at a later opset, or set allow_overflow"
 	}
 	return ""
 }

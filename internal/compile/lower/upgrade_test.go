@@ -38,6 +38,15 @@ func TestANormalizationOfEachElementIsRaisedToOpset9(t *testing.T) {
 	})
 }
 
+// MXNet's exporter writes spatial=0 beside a parameter for each channel.
+func TestANormalizationOfEachChannelOnlyLosesItsAttribute(t *testing.T) {
+	g := onnxtest.New().Opset("", 7).Input("x", tensor.TypeFloat32, 1, 2, 3, 3).Init("ones", tensor.Of([]float32{1, 1}, 2)).Output("y", tensor.TypeFloat32, nil)
+	g.Node("BatchNormalization", "x ones ones ones ones", "a", attr("spatial", int64(0))).Node("Sqrt", "a", "b").Node("Relu", "b", "y")
+	m, _, err := lowerModel(g.Model(), line8)
+	require.NoError(t, err)
+	require.True(t, m.HasNode(func(n *onnx.NodeProto) bool { return n.Op() == "BatchNormalization" && n.Attr("spatial") == nil }))
+}
+
 func TestWhereANaNCannotBeKeptTheNodeIsRefused(t *testing.T) {
 	start := func() *onnxtest.Graph {
 		return onnxtest.New().Opset("", 6).Input("x", tensor.TypeFloat32, 1, 2).Output("y", tensor.TypeFloat32, 1, 2)
