@@ -46,7 +46,16 @@ func (b *bounds) of(v *onnx.Value) bound {
 	if _, done := b.found[v]; !done {
 		b.found[v] = b.find(v)
 	}
+	b.found[v] = b.inBudget(b.found[v])
 	return b.found[v]
+}
+
+// inBudget joins the channels once the graph has had [mostIntervals].
+func (b *bounds) inBudget(all bound) bound {
+	if b.intervals > mostIntervals && len(all.channels) > 1 {
+		return all.whole().everywhere()
+	}
+	return all
 }
 
 func (b *bounds) find(v *onnx.Value) bound {
@@ -83,11 +92,8 @@ func (b *bounds) ofNode(n node) bound {
 		}
 		return b.of(nil)
 	}
-	result := b.ofResult(n)
+	result := b.inBudget(b.ofResult(n))
 	b.intervals += len(result.channels)
-	if b.intervals > mostIntervals {
-		result = result.whole().everywhere()
-	}
 	return result.each(func(a interval) interval { return a.rising(func(x float64) float64 { return float64(float32(x)) }) })
 }
 
