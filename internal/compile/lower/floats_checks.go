@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"math"
 	"slices"
 
 	"github.com/puretrt/puretrt/internal/onnx"
@@ -86,11 +87,13 @@ var toLayer = &path{onnx.Ops(rearrangeList, "Abs Add Cast Max Min Mul Neg Relu S
 // huge is the magnitude from which on [node.checksHuge] has a result count as infinite.
 const huge = 0x1p64
 
-// checksHuge reports whether a layer could overflow on the node's result, although that is finite.
+// checksHuge reports whether a layer could overflow on the node's result, although that is finite. A mask, such as -1e30, is meant to be huge.
 func (n node) checksHuge() bool {
-	y := n.Result(0)
-	return y != nil && y.Type.DataType() == tensor.TypeFloat32 && !n.target.allowsOverflow() && n.Op() != "Log" &&
-		n.makes()&program.Infinite != 0 && n.reaches(y, toLayer)
+	y, isHuge := n.Result(0), func(x float64) bool { return math.Abs(x) >= huge }
+	if y == nil || y.Type.DataType() != tensor.TypeFloat32 || n.target.allowsOverflow() || n.Op() == "Log" || !n.reaches(y, toLayer) {
+		return false
+	}
+	return n.makes()&program.Infinite != 0 || n.filters() == program.NonFinite && !n.holds(1, isHuge) && !n.holds(2, isHuge)
 }
 
 // checkResult fails a run in which c, the node's copy, gives one of the classes that would be lost.

@@ -241,7 +241,8 @@ func TestAFiniteMaskIsNotTakenForAnInfinity(t *testing.T) {
 	checkSamples(t, line8, func(s *sample) {
 		s.feed("x", tensor.Of([]float32{1, 0}, 1, 2), 0)
 		s.feed("mask", tensor.Of([]float32{0, -1e30}, 1, 2), 0)
-		addNodes(s.Graph, "Add x mask m; Max m m a"+layerAndRelu)
+		s.Init("far", tensor.Of([]float32{-1e30}))
+		addNodes(s.Graph, "Add x mask m;"+pick(s, "Max m m a", "Greater m zero c; Where c x far a")+layerAndRelu)
 		s.result(tensor.TypeFloat32, "y")
 	}, func(s *sample, m *onnx.Model, _ map[string]int) {
 		require.False(s.t, s.failsACheck(s.run(lower.Guard(m, line8).Model)))
