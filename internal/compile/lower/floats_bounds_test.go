@@ -21,7 +21,7 @@ import (
 // steps take "$" to "y", both of the shape [N 2 2 2]. "&" is an earlier tensor.
 var steps = []string{
 	"Conv $ dense bias y", "Conv $ wide y pads", "Conv $ depthwise bias y group", "Concat $ & a axis; Conv a narrowing y", "ConvTranspose $ dense bias y",
-	"MatMul $ matrix y", "MatMul $ & y", "Softmax $ a; MatMul a & y", "BatchNormalization $ bias bias bias variance y",
+	"Tanh x0 a; DeformConv $ dense a bias y", "MatMul $ matrix y", "MatMul $ & y", "Softmax $ a; MatMul a & y", "BatchNormalization $ bias bias bias variance y",
 	"Add $ & y", "Sub $ & y", "Mul $ & y", "Mul $ $ y", "Max $ & y", "Min $ channels y", "Mul $ channels y", "Add $ rows y", "Div $ channels y", "Pow $ three y",
 	"Abs $ y", "Neg $ y", "Relu $ y", "LeakyRelu $ y", "PRelu $ channels y", "Elu $ y", "Selu $ y", "HardSwish $ y", "Softplus $ y", "Tanh $ y", "Floor $ y",
 	"Clip $ least three y", "Sigmoid $ a; Mul $ a y", "Abs $ a; Sqrt a y", "Abs $ a; Add a three b; Div & b y", "LogSoftmax $ y", "Transpose $ y perm",
@@ -58,7 +58,7 @@ func addStep(g *onnxtest.Graph, step, operand, earlier string, number int) (resu
 func TestBoundsHoldWhatTheGraphComputes(t *testing.T) {
 	orttest.Require(t)
 	harness.Property(t, 600, func(rt *rapid.T) {
-		s := &sample{Graph: onnxtest.New().Opset("", 17), t: rt, inputs: tensor.Map{}}
+		s := &sample{Graph: onnxtest.New().Opset("", 19), t: rt, inputs: tensor.Map{}}
 		s.Init("dense", s.floats(2, 2, 1, 1)).Init("wide", s.floats(2, 2, 2, 2)).Init("depthwise", s.floats(2, 1, 1, 1)).Init("narrowing", s.floats(2, 4, 1, 1))
 		s.Init("matrix", s.floats(2, 2)).Init("bias", s.floats(2)).Init("channels", s.floats(2, 1, 1)).Init("rows", s.floats(2, 1))
 		s.Init("variance", s.random(tensor.TypeFloat32, 0, 2, 2)).Init("last", tensor.Of([]int64{-1}))

@@ -40,6 +40,8 @@ func (b *bounds) ofWhole(n node) interval {
 		return undefined
 	case products[op], op == "Einsum" && len(n.In) == 2, op == "com.microsoft.FusedMatMul":
 		return product(x, of(1), n.productsSummed()).times(n.attribute("alpha", 1)).plus(of(2).times(n.attribute("beta", 1))).summed()
+	case op == "DeformConv":
+		return product(x.withZero().times(of(4).union(exactly(1))), of(1), n.productsSummed()).plus(of(3)).summed()
 	case normalizations[op] && !n.usesExtraOutputs() && !n.attribute("epsilon", 1e-5).hasZero():
 		count := n.lengthOf(0, n.firstNormalized())
 		return within(math.Sqrt(count)).times(of(1)).plus(of(2)).after(product(x, x, 4*count))
