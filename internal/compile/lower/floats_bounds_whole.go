@@ -144,7 +144,7 @@ func (n node) reducesNothing() bool {
 		if axis == (onnx.Axis{}) {
 			return 0, mostElements
 		}
-		return 1 << 10, 1 << 10
+		return 1 << 10, 1 << 10 // An input is taken to be long enough for the windows that shorten it.
 	})
 	return least == 0 && most > 0
 }

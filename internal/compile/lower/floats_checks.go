@@ -100,7 +100,7 @@ func (n node) checksHuge() bool {
 func (n node) checkResult(c *onnx.NodeProto, l loss) []*onnx.NodeProto {
 	e := n.emit()
 	c.Output[0] = e.fresh("unchecked")
-	n.overflowed[c.Output[0]] = n.overflowed[n.Output[0]]
+	n.inheritOverflow(n.Node, []*onnx.NodeProto{c})
 	y, zero, fails := c.Output[0], e.scalar(n.Result(0).Type.DataType(), 0), ""
 	scaled := y
 	if n.checksHuge() {

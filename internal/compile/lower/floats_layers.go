@@ -46,7 +46,7 @@ func (n node) keepsOverflow() bool {
 // addsMask reports whether a layer's bias is a mask. That of a dense layer may also be computed, or be the least float among its weights.
 func (n node) addsMask() bool {
 	constant := func(i int) interval {
-		if all, known := n.ofConstant(n.Graph.Model, n.Operand(i).Through("Cast", "Expand", "Identity", "Reshape", "Squeeze", "Tile", "Unsqueeze")); known {
+		if all, known := n.ofConstant(n.Graph.Model, n.source(i)); known {
 			return all.whole()
 		}
 		return interval{}

@@ -66,7 +66,7 @@ func losesNaNInOldOpset(n node) string {
 		}
 	}
 	if n.overflowed[n.Output[0]] {
-		return "TensorRT may turn a NaN into a number here, which opset 9 is needed to prevent: export the model at a later opset, or set allow_overflow"
+		return "TensorRT may turn a NaN into a number here, which opset 9 is needed to prevent: export the model at a later opset. If only an overflow could make that NaN, allow_overflow accepts the risk"
 	}
 	return ""
 }
