@@ -35,27 +35,31 @@ func (n node) clamps(way *path) bool {
 	return convolutions[n.Op()] || n.rank(0) == 2 && n.Operand(1).MayFold() && n.reaches(n.Result(0), way)
 }
 
-// keepsOverflow reports whether [keepOverflow] applies. It cannot where the layer adds a mask.
+// keepsOverflow reports whether [keepOverflow] applies. It cannot where a dense layer makes a mask, from the least float among its weights.
 func (n node) keepsOverflow() bool {
 	if n.Result(0) == nil || n.marked() || n.opset() < 9 {
 		return false
 	}
-	return (n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)) && !n.addsMask()
+	needed := n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)
+	if !needed || convolutions[n.Op()] {
+		return needed
+	}
+	weights := n.rangeOfConstant(1)
+	return !(weights.low <= -edgeOf(n.dataType(0))) || weights.isInfinite()
 }
 
-// addsMask reports whether a layer's bias is a mask. That of a dense layer may also be computed, or be the least float among its weights.
+// addsMask reports whether a layer's bias may be a mask. [keepOverflow] adds that afterwards, for which it needs a convolution's rank.
 func (n node) addsMask() bool {
-	constant := func(i int) interval {
-		if all, known := n.ofConstant(n.Graph.Model, n.source(i)); known {
-			return all.whole()
-		}
-		return interval{}
+	return n.given(2) && (n.Op() == "Gemm" || n.rank(1) > 2) &&
+		(!n.Operand(2).MayFold() || n.mayHold(2, extreme) || n.rangeOfConstant(2).size() >= edgeOf(n.dataType(0)))
+}
+
+// rangeOfConstant bounds operand i if it is a constant, and is 0 otherwise.
+func (n node) rangeOfConstant(i int) interval {
+	if all, known := n.ofConstant(n.Graph.Model, n.source(i)); known {
+		return all.whole()
 	}
-	edge, dense := edgeOf(n.dataType(0)), !convolutions[n.Op()]
-	if n.given(2) && (n.mayHold(2, extreme) || constant(2).size() >= edge || dense && !n.Operand(2).MayFold()) {
-		return true
-	}
-	return dense && constant(1).low <= -edge && !constant(1).isInfinite()
+	return interval{}
 }
 
 // edgeOf returns the magnitude from which on a layer's result stands for a NaN.
@@ -71,12 +75,33 @@ func keepOverflow(n node) []*onnx.NodeProto {
 	if !n.keepsOverflow() {
 		return nil
 	}
+	if n.addsMask() {
+		return keepOverflowBeforeBias(n)
+	}
 	e, result := n.emit(), n.Result(0)
 	y := e.checked(n.Op(), n.Input...)
 	if len(result.Users) == 1 && !result.IsOutput && (node{result.Users[0], n.pass}).keepsOverflowInRelu() {
 		return e.finish(y)
 	}
 	return e.finish(e.unlessOverflowed(y, y))
+}
+
+// keepOverflowBeforeBias takes the bias out of the layer, so that a mask in it is not taken for an overflow.
+func keepOverflowBeforeBias(n node) []*onnx.NodeProto {
+	e, operands, bias := n.emit(), slices.Clone(n.Input[:2]), n.input(2)
+	switch beta := n.AttrFloat("beta", 1); {
+	case n.Op() != "Gemm":
+		bias = e.layAlong(bias, 1, n.rank(1))
+	case beta == 0:
+		bias = e.number(0)
+	case beta != 1:
+		bias = e.mul(bias, e.number(float64(beta)))
+	}
+	if n.Op() == "Gemm" && n.opset() < 11 { // It must have a bias.
+		operands = append(operands, e.number(0))
+	}
+	y := e.checked(n.Op(), operands...)
+	return e.finish(e.add(e.unlessOverflowed(y, y), bias))
 }
 
 // keepsOverflowInRelu reports whether the node is a Relu in which [keepNaN] does the work of [keepOverflow], in the same round.

@@ -237,6 +237,29 @@ func TestADenseLayerMayAddAMask(t *testing.T) {
 	})
 }
 
+func TestALayerThatAddsAMaskKeepsItsOwnOverflow(t *testing.T) {
+	checkRewrite(t, line8, "overflow kept", func(s *sample) {
+		op, axes := pick(s, "Conv", "ConvTranspose", "Gemm"), []int64{1, 1}
+		var attributes []*onnx.AttributeProto
+		if op == "Gemm" {
+			axes, attributes = nil, append(attributes, attr("beta", pick[float32](s, 1, 0.5)))
+		}
+		channels := []int64{1, 2}
+		if op == "Conv" {
+			channels = []int64{2, 1}
+		}
+		x := pick[float32](s, 0, 200)
+		s.Opset("", pick[int64](s, 9, 17)).Init("w", tensor.Of([]float32{1e37, 1e37}, append(channels, axes...)...))
+		s.feed("x", tensor.Of([]float32{x}, append([]int64{1, 1}, axes...)...))
+		s.feed("mask", tensor.Of([]float32{1, -math.MaxFloat32}, 2))
+		s.Node(op, "x w mask", "a", attributes...).Node(pick(s, "Relu", "Sigmoid"), "a", "y")
+		s.result(tensor.TypeFloat32, "y")
+		if x > 0 {
+			s.want = tensor.Map{"y": s.random(tensor.TypeFloat32, math.NaN(), 0, append([]int64{1, 2}, axes...)...)}
+		}
+	})
+}
+
 func TestAFiniteMaskIsNotTakenForAnInfinity(t *testing.T) {
 	checkSamples(t, line8, func(s *sample) {
 		s.feed("x", tensor.Of([]float32{1, 0}, 1, 2), 0)
