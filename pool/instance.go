@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -49,7 +50,11 @@ func (m *model) newInstance(device int) *instance {
 // serve runs the batches that the queue gives to a worker, until the queue has drained.
 func (x *instance) serve(w *worker) {
 	m := x.model
-	computed := func() { m.queue.computed(w) }
+	computed := func() {
+		if m.queue.computed(w) {
+			runtime.Gosched() // The next batch gets this thread, so that the GPU does not wait for another to wake.
+		}
+	}
 	for b := range w.work {
 		if first := b[0]; first.rows > 0 && !m.probed.Load() && m.counters.err() == nil {
 			// If the probe fails the requests run one by one, and each gets its own error.

@@ -129,11 +129,14 @@ func (q *queue) sweep(grp *group) {
 }
 
 // computed notes that a worker's batch has only its results to copy out, so that the GPU can start another meanwhile.
-func (q *queue) computed(w *worker) {
+// It reports whether one started.
+func (q *queue) computed(w *worker) (started bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w.leaveGPU()
+	before := q.running
 	q.dispatch()
+	return q.running > before
 }
 
 func (w *worker) leaveGPU() {
