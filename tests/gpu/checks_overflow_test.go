@@ -29,13 +29,16 @@ func TestChecksFindAnInputThatWouldOverflow(t *testing.T) {
 	})
 }
 
+// floatsOf makes a tensor of any float type from its values.
+func floatsOf(t *testing.T, dt tensor.DataType, values []float32, shape ...int64) tensor.Tensor {
+	x := tensor.Zeros(dt, shape...)
+	assert.NoError(t, tensor.Convert(x, tensor.Of(values, shape...)))
+	return x
+}
+
 // overflowing gives "b" by two convolutions of a picture with two channels. A pixel of (200, 0) becomes (+Inf, -Inf), and then NaN in both channels.
 func overflowing(t *testing.T, dt tensor.DataType, gain float32) (g *onnxtest.Graph, ordinary, large tensor.Map) {
-	of := func(values []float32, shape ...int64) tensor.Tensor {
-		x := tensor.Zeros(dt, shape...)
-		assert.NoError(t, tensor.Convert(x, tensor.Of(values, shape...)))
-		return x
-	}
+	of := func(values []float32, shape ...int64) tensor.Tensor { return floatsOf(t, dt, values, shape...) }
 	g = onnxtest.New().Input("x", dt, 1, 2, 1, 2).Init("large", of([]float32{gain, 0, -gain, gain}, 2, 2, 1, 1)).Init("w", of([]float32{1, 1, 1, 0.5}, 2, 2, 1, 1))
 	g.Node("Conv", "x large", "a").Node("Conv", "a w", "b")
 	return g, tensor.Map{"x": of([]float32{1, -1, 0, 0}, 1, 2, 1, 2)}, tensor.Map{"x": of([]float32{200, 0, 0, 0}, 1, 2, 1, 2)}
@@ -77,6 +80,51 @@ func TestChecksFindAnOverflowInTheGraph(t *testing.T) {
 		graph: layerAndRelu(rowsOfTwo(1).Node("Sigmoid", "x", "p").Node("Log", "p", "a"), "a"), right: x(0, 0), fail: x(-200, -200), text: inGraph,
 	}
 	runExactCases(t, 1e-6, cases)
+}
+
+func TestAMaskInALayerIsNoOverflow(t *testing.T) {
+	harness.RealOnly(t)
+	const least = -math.MaxFloat32
+	for name, c := range map[string]struct {
+		op      string
+		weights tensor.Tensor
+		mask    float32
+	}{
+		"Conv":          {"Conv", tensor.Of([]float32{1e37, 1e37}, 2, 1, 1, 1), least},
+		"ConvTranspose": {"ConvTranspose", tensor.Of([]float32{1e37, 1e37}, 1, 2, 1, 1), least},
+		"Gemm":          {"Gemm", tensor.Of([]float32{1e37, 1e37}, 1, 2), least},
+		"in weights":    {"Gemm", tensor.Of([]float32{1e37, least}, 1, 2), 0},
+	} {
+		shape := slices.Repeat([]int64{1}, len(c.weights.Shape()))
+		graph := onnxtest.New().Input("x", tensor.TypeFloat32, 1).Init("shape", int64s(shape...)).Init("w", c.weights).Init("mask", tensor.Of([]float32{1, c.mask}, 2))
+		path := graph.Node("Reshape", "x shape", "a").Node(c.op, "a w mask", "b").Node("Sigmoid", "b", "y").Output("y", tensor.TypeFloat32, nil).File(t)
+		partitionEach(t, func(t *testing.T, g *harness.Target) {
+			s := partitionOpen(t, g, path, "fallback=0")
+			y := func(x float32) string {
+				return fmt.Sprint(harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": tensor.Of([]float32{x}, 1)}))(t)["y"]))
+			}
+			assert.Equal(t, "[1 0]", y(1), name)
+			assert.Equal(t, "[NaN NaN]", y(-1000), name)
+		})
+	}
+}
+
+func TestASmallFloat16LayerKeepsItsOverflow(t *testing.T) {
+	harness.RealOnly(t)
+	const f16 = tensor.TypeFloat16
+	for name, graph := range map[string]*onnxtest.Graph{
+		"weights that make a mask": onnxtest.New().Init("w", floatsOf(t, f16, []float32{8192, -65504}, 1, 2)),
+		"transposed weights":       onnxtest.New().Init("v", floatsOf(t, f16, []float32{8192, -8192}, 2, 1)).Node("Transpose", "v", "w"),
+	} {
+		path := graph.Input("x", f16, 1, 1).Node("MatMul", "x w", "a").Node("Sigmoid", "a", "y").Output("y", f16, nil).File(t)
+		partitionEach(t, func(t *testing.T, g *harness.Target) {
+			s := partitionOpen(t, g, path, "fallback=0")
+			for x, want := range map[float32]string{1: "[1 0]", 200: "[NaN NaN]"} {
+				y := harness.Must(s.Run(t.Context(), tensor.Map{"x": floatsOf(t, f16, []float32{x}, 1, 1)}))(t)["y"]
+				assert.Equal(t, want, fmt.Sprint(harness.Floats(t, y)), name)
+			}
+		})
+	}
 }
 
 // Each of 18 layers multiplies a pixel of alternating signs by 256, although its weights are only 1 and -1. A pixel of ones gives 0.
@@ -124,9 +172,7 @@ func TestAnOverflowInADeepNetworkReachesTheOutput(t *testing.T) {
 func TestChecksCoverTheKernelsThatClamp(t *testing.T) {
 	harness.RealOnly(t)
 	filled := func(dt tensor.DataType, value float32, shape ...int64) tensor.Tensor {
-		x := tensor.Zeros(dt, shape...)
-		assert.NoError(t, tensor.Convert(x, tensor.Of(slices.Repeat([]float32{value}, int(x.Shape().Len())), shape...)))
-		return x
+		return floatsOf(t, dt, slices.Repeat([]float32{value}, int(tensor.Shape(shape).Len())), shape...)
 	}
 	layers := map[string]func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph{
 		"depthwise": func(g *onnxtest.Graph, dt tensor.DataType) *onnxtest.Graph {

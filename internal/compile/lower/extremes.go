@@ -117,7 +117,7 @@ func keepNaN(n node) []*onnx.NodeProto {
 	y := e.checked(n.Op(), n.Input...)
 	for _, i := range operands {
 		switch x, overflowed := n.input(i), n.overflowed[n.Output[0]]; {
-		case overflowed && n.Operand(i).From() != "" && n.producer(n.Operand(i)).keepsOverflow() && !n.producer(n.Operand(i)).addsMask():
+		case overflowed && n.Operand(i).From() != "" && n.producer(n.Operand(i)).keepsOverflow() && !n.producer(n.Operand(i)).mayGiveMask():
 			y = e.unlessOverflowed(x, y)
 		case overflowed && n.addsNaN():
 			y = e.add(y, e.zeroUnlessNaN(x))

@@ -35,17 +35,24 @@ func (n node) clamps(way *path) bool {
 	return convolutions[n.Op()] || n.rank(0) == 2 && n.Operand(1).MayFold() && n.reaches(n.Result(0), way)
 }
 
-// keepsOverflow reports whether [keepOverflow] applies. It cannot where a dense layer makes a mask, from the least float among its weights.
+// keepsOverflow reports whether [keepOverflow] applies.
 func (n node) keepsOverflow() bool {
 	if n.Result(0) == nil || n.marked() || n.opset() < 9 {
 		return false
 	}
-	needed := n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)
-	if !needed || convolutions[n.Op()] {
-		return needed
+	return n.overflowed[n.Output[0]] && n.clamps(toActivation) || n.clamps(toSaturation) && n.mayHold(0, maskedOut)
+}
+
+// mayGiveMask reports whether the least float in a layer's result may be a mask, and no overflow.
+func (n node) mayGiveMask() bool { return n.makesMask() || n.addsMask() }
+
+// makesMask reports whether a dense layer has the least float among its weights.
+func (n node) makesMask() bool {
+	if convolutions[n.Op()] {
+		return false
 	}
 	weights := n.rangeOfConstant(1)
-	return !(weights.low <= -edgeOf(n.dataType(0))) || weights.isInfinite()
+	return weights.low <= -edgeOf(n.dataType(0)) && !weights.isInfinite()
 }
 
 // addsMask reports whether a layer's bias may be a mask. [keepOverflow] adds that afterwards, for which it needs a convolution's rank.
@@ -75,8 +82,8 @@ func keepOverflow(n node) []*onnx.NodeProto {
 	if !n.keepsOverflow() {
 		return nil
 	}
-	if n.addsMask() {
-		return keepOverflowBeforeBias(n)
+	if n.mayGiveMask() {
+		return keepOverflowApartFromMask(n)
 	}
 	e, result := n.emit(), n.Result(0)
 	y := e.checked(n.Op(), n.Input...)
@@ -86,22 +93,30 @@ func keepOverflow(n node) []*onnx.NodeProto {
 	return e.finish(e.unlessOverflowed(y, y))
 }
 
-// keepOverflowBeforeBias takes the bias out of the layer, so that a mask in it is not taken for an overflow.
-func keepOverflowBeforeBias(n node) []*onnx.NodeProto {
-	e, operands, bias := n.emit(), slices.Clone(n.Input[:2]), n.input(2)
-	switch beta := n.AttrFloat("beta", 1); {
-	case n.Op() != "Gemm":
-		bias = e.layAlong(bias, 1, n.rank(1))
-	case beta == 0:
-		bias = e.number(0)
-	case beta != 1:
-		bias = e.mul(bias, e.number(float64(beta)))
+// keepOverflowApartFromMask keeps a mask off the edge of the range. The bias is added afterwards, and a layer that makes a mask computes a sixteenth of its result.
+func keepOverflowApartFromMask(n node) []*onnx.NodeProto {
+	e, operands := n.emit(), slices.Clone(n.Input[:2])
+	if n.makesMask() {
+		operands[1] = e.mul(operands[1], e.number(1./16))
 	}
 	if n.Op() == "Gemm" && n.opset() < 11 { // It must have a bias.
 		operands = append(operands, e.number(0))
 	}
 	y := e.checked(n.Op(), operands...)
-	return e.finish(e.add(e.unlessOverflowed(y, y), bias))
+	y = e.unlessOverflowed(y, y)
+	if n.makesMask() {
+		y = e.mul(y, e.number(16))
+	}
+	switch beta := n.AttrFloat("beta", 1); {
+	case !n.given(2) || beta == 0:
+	case n.Op() != "Gemm":
+		y = e.add(y, e.layAlong(n.input(2), 1, n.rank(1)))
+	case beta == 1:
+		y = e.add(y, n.input(2))
+	default:
+		y = e.add(y, e.mul(n.input(2), e.number(float64(beta))))
+	}
+	return e.finish(y)
 }
 
 // keepsOverflowInRelu reports whether the node is a Relu in which [keepNaN] does the work of [keepOverflow], in the same round.
@@ -150,7 +165,8 @@ func keepNaNInPool(n node) []*onnx.NodeProto {
 func widenSmallLayer(n node) []*onnx.NodeProto {
 	shape, y := n.OperandType(1).Shape, n.Result(0)
 	isSmall := func(channels int64) bool { return channels < 64 && channels%8 != 0 }
-	if n.dataType(0) != tensor.TypeFloat16 || n.AttrInt("group", 1) > 1 || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || n.Operand(1).Data() == nil || y == nil {
+	hasWeights := n.Operand(1).Data() != nil || n.Op() != "Conv" && n.Operand(1).MayFold()
+	if n.dataType(0) != tensor.TypeFloat16 || n.AttrInt("group", 1) > 1 || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || !hasWeights || y == nil {
 		return nil
 	}
 	if !n.overflowed[y.Name] && !y.IsOutput && len(y.Users) == 1 && y.Users[0].Op() == "Relu" {

@@ -37,9 +37,7 @@ func TestTheNaNOfAnOverflowIsKept(t *testing.T) {
 func TestAMaskIsNotTakenForAnOverflow(t *testing.T) {
 	checkSamples(t, line8, func(s *sample) {
 		dt := pick(s, tensor.TypeFloat16, tensor.TypeFloat32)
-		least := pick(s, -65504, math.Inf(-1))
-		mask := tensor.Zeros(dt, 2)
-		require.NoError(s.t, tensor.Convert(mask, tensor.Of([]float64{0, least}, 2)))
+		mask := s.of(dt, []float64{0, pick(s, -65504, math.Inf(-1))}, 2)
 		s.tolerance = 1e-2
 		s.feed("x", s.random(dt, -1, 1, 1, 2), 0)
 		s.Init("mask", mask).Init("v", s.random(dt, -1, 1, 2, 2))
@@ -257,6 +255,35 @@ func TestALayerThatAddsAMaskKeepsItsOwnOverflow(t *testing.T) {
 		if x > 0 {
 			s.want = tensor.Map{"y": s.random(tensor.TypeFloat32, math.NaN(), 0, append([]int64{1, 2}, axes...)...)}
 		}
+	})
+}
+
+func TestADenseLayerThatMakesAMaskKeepsItsOwnOverflow(t *testing.T) {
+	for dt, least := range map[tensor.DataType]float64{tensor.TypeFloat16: -65504, tensor.TypeFloat32: -math.MaxFloat32} {
+		checkRewrite(t, line8, "overflow kept", func(s *sample) {
+			if dt == tensor.TypeFloat16 {
+				s.tolerance = 1e-3
+			}
+			x := pick[float64](s, 0, 1, 2, 200) // The second gives the least float, and the third -Inf.
+			s.Opset("", pick[int64](s, 9, 17)).Init("least", s.of(dt, []float64{least, 0.01, 1e-4}, 1, 3)).Init("bias", s.of(dt, []float64{1, 2, 3}, 3))
+			s.feed("x", s.of(dt, []float64{x}, 1, 1))
+			addNodes(s.Graph, pick(s, "MatMul x least a", "Gemm x least bias a")+"; Softmax a y")
+			s.result(dt, "y")
+			if x == 200 {
+				s.want = tensor.Map{"y": s.random(dt, math.NaN(), 0, 1, 3)}
+			}
+		})
+	}
+}
+
+func TestASmallFloat16LayerIsWidenedWhereItsWeightsFold(t *testing.T) {
+	checkRewrite(t, line8, "small float16 layer", func(s *sample) {
+		s.tolerance = 1e-2
+		s.feed("x", s.random(tensor.TypeFloat16, 0, 1, 1, 2), 0)
+		s.Init("v", s.random(tensor.TypeFloat16, -1, 1, 2, 2)).Init("least", s.of(tensor.TypeFloat16, []float64{-65504, 1, 0, 1}, 2, 2))
+		// The rewrite for overflow scales the weights that make a mask.
+		addNodes(s.Graph, pick(s, "Transpose v u; MatMul x u a", "MatMul x least a")+"; Softmax a y")
+		s.result(tensor.TypeFloat16, "y")
 	})
 }
 

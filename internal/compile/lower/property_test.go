@@ -125,6 +125,11 @@ func (s *sample) random(dt tensor.DataType, least, most float64, shape ...int64)
 			data[i] = least + float64(source.Int64N(int64(most-least)+1))
 		}
 	}
+	return s.of(dt, data, shape...)
+}
+
+// of makes a tensor of any type from its values.
+func (s *sample) of(dt tensor.DataType, data []float64, shape ...int64) tensor.Tensor {
 	x := tensor.Zeros(dt, shape...)
 	require.NoError(s.t, tensor.Convert(x, tensor.Of(data, shape...)))
 	return x
