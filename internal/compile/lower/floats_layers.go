@@ -46,27 +46,26 @@ func (n node) keepsOverflow() bool {
 // mayGiveMask reports whether the least float in a layer's result may be a mask, and no overflow.
 func (n node) mayGiveMask() bool { return n.makesMask() || n.addsMask() }
 
-// makesMask reports whether a dense layer has the least float among its weights.
+// makesMask reports whether a dense layer may have the least float among its weights.
 func (n node) makesMask() bool {
 	if convolutions[n.Op()] {
 		return false
 	}
-	weights := n.rangeOfConstant(1)
+	weights := n.rangeOf(1)
 	return weights.low <= -edgeOf(n.dataType(0)) && !weights.isInfinite()
 }
 
 // addsMask reports whether a layer's bias may be a mask. [keepOverflow] adds that afterwards, for which it needs a convolution's rank.
 func (n node) addsMask() bool {
-	return n.given(2) && (n.Op() == "Gemm" || n.rank(1) > 2) &&
-		(!n.Operand(2).MayFold() || n.mayHold(2, extreme) || n.rangeOfConstant(2).size() >= edgeOf(n.dataType(0)))
+	return n.given(2) && (n.Op() == "Gemm" || n.rank(1) > 2) && !(n.rangeOf(2).size() < edgeOf(n.dataType(0)))
 }
 
-// rangeOfConstant bounds operand i if it is a constant, and is 0 otherwise.
-func (n node) rangeOfConstant(i int) interval {
+// rangeOf bounds operand i if its elements are known, and is the layer's whole range otherwise.
+func (n node) rangeOf(i int) interval {
 	if all, known := n.ofConstant(n.Graph.Model, n.source(i)); known {
 		return all.whole()
 	}
-	return interval{}
+	return within(edgeOf(n.dataType(0)))
 }
 
 // edgeOf returns the magnitude from which on a layer's result stands for a NaN.
@@ -165,7 +164,7 @@ func keepNaNInPool(n node) []*onnx.NodeProto {
 func widenSmallLayer(n node) []*onnx.NodeProto {
 	shape, y := n.OperandType(1).Shape, n.Result(0)
 	isSmall := func(channels int64) bool { return channels < 64 && channels%8 != 0 }
-	hasWeights := n.Operand(1).Data() != nil || n.Op() != "Conv" && n.Operand(1).MayFold()
+	hasWeights := n.Op() == "Conv" || n.Operand(1).MayFold()
 	if n.dataType(0) != tensor.TypeFloat16 || n.AttrInt("group", 1) > 1 || len(shape) < 2 || !slices.ContainsFunc(shape[:2], isSmall) || !hasWeights || y == nil {
 		return nil
 	}

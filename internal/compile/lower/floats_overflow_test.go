@@ -147,7 +147,12 @@ func TestASmallFloat16LayerIsWidened(t *testing.T) {
 		}
 		s.tolerance = 1e-2
 		s.feed("x", s.random(tensor.TypeFloat16, -1, 1, x...), 0)
-		s.Init("w", s.random(tensor.TypeFloat16, -1, 1, w...)).Node(op, operands, "y")
+		if s.flip() {
+			s.Init("w", s.random(tensor.TypeFloat16, -1, 1, w...))
+		} else { // as an export under autocast has them
+			s.Init("v", s.random(tensor.TypeFloat32, -1, 1, w...)).Node("Cast", "v", "w", attr("to", int64(tensor.TypeFloat16)))
+		}
+		s.Node(op, operands, "y")
 		s.result(tensor.TypeFloat16, "y")
 	})
 }
@@ -274,6 +279,30 @@ func TestADenseLayerThatMakesAMaskKeepsItsOwnOverflow(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMaskInComputedWeightsIsNoOverflow(t *testing.T) {
+	checkRewrite(t, line8, "overflow kept", func(s *sample) {
+		rows := pick[int64](s, 1, 1<<18) // Weights of the second size are too large to fold.
+		weights, x := make([]float64, 2*rows), make([]float64, rows)
+		weights[0], x[0] = -65504, 1
+		s.tolerance = 1e-3
+		s.feed("x", s.of(tensor.TypeFloat16, x, 1, rows))
+		s.Init("v", s.of(tensor.TypeFloat16, weights, 2, rows)).Init("u", s.of(tensor.TypeFloat16, weights, rows, 2, 1))
+		addNodes(s.Graph, pick(s, "Transpose v m", "Flatten u m", "Flatten u f; Neg f g; Neg g m")+"; MatMul x m a; Softmax a y")
+		s.result(tensor.TypeFloat16, "y")
+	})
+}
+
+func TestAMaskOfADynamicShapeIsNoOverflow(t *testing.T) {
+	checkRewrite(t, line8, "overflow kept", func(s *sample) {
+		s.tolerance = 1e-2
+		s.feed("x", s.random(tensor.TypeFloat16, -1, 1, s.between(1, 8), 8), 0)
+		s.Init("v", s.random(tensor.TypeFloat16, -1, 1, 8, 8)).Init("least", s.of(tensor.TypeFloat16, []float64{-65504})).Init("diagonal", tensor.Of([]int64{1}))
+		s.Node("Shape", "x", "size").Node("Expand", "least size", "full").Node("Trilu", "full diagonal", "causal", attr("upper", 1))
+		s.Node("Gemm", "x v causal", "a").Node("Softmax", "a", "y")
+		s.result(tensor.TypeFloat16, "y")
+	})
 }
 
 func TestASmallFloat16LayerIsWidenedWhereItsWeightsFold(t *testing.T) {

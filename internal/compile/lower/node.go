@@ -110,9 +110,9 @@ func (n node) fed(i int) bool {
 // constant returns the elements of operand i, and whether it is a constant.
 func (n node) constant(i int) ([]float64, bool) { return n.numbers(n.Operand(i).Through("Identity")) }
 
-// source returns the tensor of which operand i is a cast, reshaped or repeated copy, or else the operand.
+// source returns the tensor of which operand i is a cast, rearranged or repeated copy, or else the operand.
 func (n node) source(i int) *onnx.Value {
-	return n.Operand(i).Through("Identity", "Cast", "Expand", "Reshape", "Squeeze", "Unsqueeze", "Tile")
+	return n.Operand(i).Through("Identity", "Cast", "Expand", "Flatten", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 }
 
 // holds reports whether operand i is a constant, or a rearranged one, with such an element.
