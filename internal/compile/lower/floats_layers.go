@@ -46,13 +46,13 @@ func (n node) keepsOverflow() bool {
 // mayGiveMask reports whether the least float in a layer's result may be a mask, and no overflow.
 func (n node) mayGiveMask() bool { return n.makesMask() || n.addsMask() }
 
-// makesMask reports whether a dense layer may have the least float among its weights.
+// makesMask reports whether a dense layer may have the least or the greatest float among its weights.
 func (n node) makesMask() bool {
 	if convolutions[n.Op()] {
 		return false
 	}
 	weights := n.rangeOf(1)
-	return weights.low <= -edgeOf(n.dataType(0)) && !weights.isInfinite()
+	return weights.size() >= edgeOf(n.dataType(0)) && !weights.isInfinite()
 }
 
 // addsMask reports whether a layer's bias may be a mask. [keepOverflow] adds that afterwards, for which it needs a convolution's rank.

@@ -285,7 +285,8 @@ func TestAMaskInComputedWeightsIsNoOverflow(t *testing.T) {
 	checkRewrite(t, line8, "overflow kept", func(s *sample) {
 		rows := pick[int64](s, 1, 1<<18) // Weights of the second size are too large to fold.
 		weights, x := make([]float64, 2*rows), make([]float64, rows)
-		weights[0], x[0] = -65504, 1
+		x[0] = pick[float64](s, 1, -1)
+		weights[0] = -65504 * x[0]
 		s.tolerance = 1e-3
 		s.feed("x", s.of(tensor.TypeFloat16, x, 1, rows))
 		s.Init("v", s.of(tensor.TypeFloat16, weights, 2, rows)).Init("u", s.of(tensor.TypeFloat16, weights, rows, 2, 1))
