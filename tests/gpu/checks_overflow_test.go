@@ -118,17 +118,16 @@ func TestASmallFloat16LayerKeepsItsOverflow(t *testing.T) {
 		"transposed weights":       dense(onnxtest.New().Init("v", floatsOf(t, f16, []float32{8192, -8192}, 2, 1)).Node("Transpose", "v", "w")),
 		"a Conv with cast weights": onnxtest.New().Init("v", tensor.Of([]float32{8192, -8192}, 2, 1, 1, 1)).Node("Cast", "v", "w", onnxtest.Attr("to", int64(f16))).
 			Init("shape", int64s(-1, 1, 1, 1)).Node("Reshape", "x shape", "pixel").Node("Conv", "pixel w", "a"),
-		"a mask of a dynamic shape": onnxtest.New().Init("w", floatsOf(t, f16, []float32{8192, 0}, 1, 2)).Init("mask", floatsOf(t, f16, []float32{0, -65504}, 1, 2)).
+		"a mask of a dynamic shape": onnxtest.New().Init("w", floatsOf(t, f16, []float32{8192, -8192}, 1, 2)).Init("mask", floatsOf(t, f16, []float32{0, -65504}, 1, 2)).
 			Node("Shape", "x", "size").Node("Expand", "mask size", "rows").Node("Neg", "rows", "far").Node("Neg", "far", "bias").Node("Gemm", "x w bias", "a"),
 	} {
 		path := graph.Input("x", f16, "batch", 1).Node("Sigmoid", "a", "y").Output("y", f16, nil).File(t)
 		partitionEach(t, func(t *testing.T, g *harness.Target) {
 			s := partitionOpen(t, g, path, "fallback=0")
-			y := func(x float32) []float64 {
-				return harness.Floats(t, harness.Must(s.Run(t.Context(), tensor.Map{"x": floatsOf(t, f16, []float32{x}, 1, 1)}))(t)["y"])
+			for x, want := range map[float32]string{1: "[1 0]", 200: "[NaN NaN]", -200: "[NaN NaN]"} {
+				y := harness.Must(s.Run(t.Context(), tensor.Map{"x": floatsOf(t, f16, []float32{x}, 1, 1)}))(t)["y"]
+				assert.Equal(t, want, fmt.Sprint(harness.Floats(t, y)), name)
 			}
-			assert.Equal(t, []float64{1, 0}, y(1), name)
-			assert.True(t, math.IsNaN(y(-200)[0]), name)
 		})
 	}
 }
