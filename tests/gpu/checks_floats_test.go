@@ -75,9 +75,7 @@ func TestChecksReadEveryElementOfAnInput(t *testing.T) {
 			graph := onnxtest.New().Input("x", dt, rows, 2).Node("Cast", "x", "a", onnxtest.Attr("to", int(tensor.TypeFloat32)))
 			for way, run := range checksRunners(t, partitionOpen(t, g, layerAndRelu(graph, "a").File(t), "fallback=0")) {
 				for _, last := range []float32{65504, nan32, -inf32, -1e-7} {
-					x := tensor.Zeros(dt, rows, 2)
-					require.NoError(t, tensor.Convert(x, tensor.Of(append(make([]float32, 2*rows-1), last), rows, 2)))
-					_, err := run(x)
+					_, err := run(floatsOf(t, dt, append(make([]float32, 2*rows-1), last), rows, 2))
 					assert.Equal(t, last != last || last == -inf32, errors.Is(err, trt.ErrInput), "%s, %s, %v: %v", dt, way, last, err)
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/puretrt/puretrt/internal/onnx/onnxtest"
 	"github.com/puretrt/puretrt/tensor"
@@ -32,7 +33,7 @@ func TestChecksFindAnInputThatWouldOverflow(t *testing.T) {
 // floatsOf makes a tensor of any float type from its values.
 func floatsOf(t *testing.T, dt tensor.DataType, values []float32, shape ...int64) tensor.Tensor {
 	x := tensor.Zeros(dt, shape...)
-	assert.NoError(t, tensor.Convert(x, tensor.Of(values, shape...)))
+	require.NoError(t, tensor.Convert(x, tensor.Of(values, shape...)))
 	return x
 }
 

@@ -115,12 +115,11 @@ func TestVisionKeepsTorchvisionsBoxes(t *testing.T) {
 
 func TestVisionLayouts(t *testing.T) {
 	harness.EachBuilder(t, func(t *testing.T, g *harness.Target) {
-		half := tensor.Zeros(tensor.TypeFloat16, 1, 3, 8)
-		require.NoError(t, tensor.Convert(half, tensor.Of([]float32{
+		half := floatsOf(t, tensor.TypeFloat16, []float32{
 			32, 32, 16, 8, 0.5, 0.25, 0.75, 99,
 			33, 32, 16, 8, 0.5, 0.25, 0.625, 99, // overlaps the first
 			60, 16, 16, 8, 1, 0.5, -0.25, 99, // reaches beyond the picture
-		}, 1, 3, 8)))
+		}, 1, 3, 8)
 		boxes := harness.Must(constantDetector(t, g, half).Detect(t.Context(), black(256, 128), vision.DetectOptions{Layout: vision.YOLOv5, Classes: 2}))(t)
 		assert.Equal(t, []vision.Box{
 			{Class: 0, Score: 0.5, Left: 208, Right: 256, Bottom: 16},
